@@ -111,14 +111,16 @@ class Service:
         """The engine is closed as soon as no other thread is inside `lifetime`."""
         self.lifetime.close()
 
-    def prompt(self, request: Request) -> Prompt:
-        """With the cells of its images, which are read for that, and not yet encoded."""
+    def prompt(self, request: Request, will_run: bool = False) -> Prompt:
+        """With the cells of its images, which are read but not yet encoded, and cached only if it `will_run`."""
         request, facts, size = self._presets.applied_to(request), self.engine.facts, self.engine.context_size
         request, notes = (request, ()) if facts.vision else without_images(request, facts.why_blind)
+        options = self.defaults.overridden_by(request.options)
         with blaming("messages"):
-            prompt = self.prompter.prompt(request, self.defaults.overridden_by(request.options), size)
+            prompt = self.prompter.prompt(request, options, size)
         if facts.vision and prompt.places:
-            prompt = with_images(prompt, request.images, facts.vision, self._media, size)
+            owner = request.owner if will_run and options.cache_prompt else None
+            prompt = with_images(prompt, request.images, facts.vision, self._media, size, owner)
         return replace(prompt, notes=(*notes, *prompt.notes))
 
     @priority.background()
@@ -134,7 +136,7 @@ class Service:
                 raise RequestError(f"{field}: it needs the model's logits, which a remote engine does not give")
         options, limit_notes = _with_room_for_logprobs(request, options, len(self.vocabulary))
         context_size = self.engine.context_size
-        prompt = self.prompt(request)
+        prompt = self.prompt(request, will_run=True)
         continued = self.vocabulary.encode(prompt.continued or "")
         size = len(prompt.tokens) + len(continued)
         if size >= context_size:
@@ -142,14 +144,15 @@ class Service:
         limit = context_size - size
         if options.max_tokens >= 0:
             limit = min(limit, options.max_tokens)
-        plan = self._planner.plan(request, options, prompt)
+        planner = self._planner.for_owner(request.owner)
+        plan = planner.plan(request, options, prompt)
         budget = None
         with blaming(request.constraint.field if request.constraint else "tools"):
             if prompt.start in (Start.MAY_REASON, Start.REASONING) and prompt.continued is None:
                 budget = Budget(self.prompter, plan, options, limit)
                 if plan.binding and prompt.start is Start.MAY_REASON and not budget.has_room:
                     with suppress(RequestError):  # A client's grammar for the whole turn may demand reasoning.
-                        plan = self._planner.plan(request, options, replace(prompt, start=Start.NO_REASONING))
+                        plan = planner.plan(request, options, replace(prompt, start=Start.NO_REASONING))
             if options.on_length == "close" and plan.binding:
                 _check_room_to_close(plan, prompt, limit)
         notes = (*request.notes, *limit_notes, *prompt.notes, *plan.notes, *self._notes(request, options))

@@ -27,16 +27,16 @@ def test_a_reply_drafts_for_its_own_key_alone(serve, tmp_path):
 
 
 def best(recall, before):
-    return next((guess.token for guess in recall.guesses(b"", before, False)), None)
+    return next((guess.token for guess in recall.guesses(before, False)), None)
 
 
 def test_it_offers_what_has_mostly_followed_and_follows_a_change():
     recall = Recall()
     for token in (7, 7, 8, 7, 7, 9):
-        recall.learn(b"", [1, 2], token)
+        recall.learn([1, 2], token)
     assert best(recall, [1, 2]) == 7
     for _ in range(20):
-        recall.learn(b"", [1, 2], 8)
+        recall.learn([1, 2], 8)
     assert best(recall, [1, 2]) == 8
     assert best(recall, [1, 3]) is None
 
@@ -46,6 +46,6 @@ def test_a_longer_context_tells_two_texts_apart():
     texts = [pick.choices(range(20), k=200) for _ in range(2)]
     for text in texts:
         for index in range(1, len(text)):
-            recall.learn(b"", text[:index], text[index])
+            recall.learn(text[:index], text[index])
     right = [best(recall, text[:index]) == text[index] for text in texts for index in range(16, len(text))]
     assert sum(right) > 0.95 * len(right)

@@ -35,7 +35,7 @@ def server(files):
 @pytest.fixture
 def prompts(monkeypatch):
     seen, prompt = [], Service.prompt
-    monkeypatch.setattr(Service, "prompt", lambda *arguments: seen.append(prompt(*arguments)) or seen[-1])
+    monkeypatch.setattr(Service, "prompt", lambda *given, **named: seen.append(prompt(*given, **named)) or seen[-1])
     return seen
 
 

@@ -43,7 +43,9 @@ def load():
 def test_a_function_is_a_tool_and_its_result_goes_back(load, tmp_path, monkeypatch):
     model, shown = load(scripted(tmp_path, "qwen3", [*CALLS, "</tool_call>"])), []
     prompt = model._service.prompt
-    monkeypatch.setattr(model._service, "prompt", lambda request: shown.append(prompt(request)) or shown[-1])
+    monkeypatch.setattr(
+        model._service, "prompt", lambda *given, **named: shown.append(prompt(*given, **named)) or shown[-1]
+    )
     messages = [{"role": "user", "content": "When?"}]
     answer = model.ask(messages, int, tools=[tide], confidence=True, temperature=0)
     [call] = answer.calls

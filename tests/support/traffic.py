@@ -174,5 +174,5 @@ def assert_head_is_cold(model, settings, seen, count):
                 # A constraint makes DFlash2 give its logits.
                 [decoder] = service.prepare(Request(prompt=tokens, constraint=DISTINCT if outputs == "all" else None))
                 decoder.tokens[:] = tokens
-                drafter.guess([Drafting(0, decoder, 3)], Market(Odds(), 1.0))
+                drafter.guess([Drafting(0, decoder, Odds(), 3)], Market(1.0))
                 np.testing.assert_allclose(rows, cold.pop()[2], atol=0.05, err_msg=str(tokens))

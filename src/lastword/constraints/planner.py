@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -64,9 +65,16 @@ class Planner:
         self._guide = prompter.vocabulary.guide(prompter.end_tokens)
         self._cache: LRUCache[str, tuple[int, Any]] = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[0])
         self._lock = threading.Lock()
+        self._owner = b""
+
+    def for_owner(self, owner: bytes) -> Planner:
+        """It shares the cache's room and not its entries: a quick answer would show that another key sent a schema."""
+        planner = copy(self)
+        planner._owner = owner
+        return planner
 
     def _remembered(self, share: int, make: Callable[[], T], *parts: object) -> T:
-        key = repr(parts)
+        key = repr((self._owner, parts))
         with self._lock:
             entry = self._cache.get(key)
         if entry is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import itertools
 import re
 import secrets
@@ -55,6 +56,13 @@ class Picture(NamedTuple):
     digest: bytes
     decode: Callable[[], Pixels]
     """In RGB, and upright."""
+    is_cached: bool = True
+    """Whether what is computed from it may be kept for later requests."""
+
+    def owned_by(self, owner: bytes | None) -> Picture:
+        """Every cache goes by the digest, so each owner gets another one. An owner of None shares with nobody."""
+        salt = secrets.token_bytes(32) if owner is None else owner
+        return Picture(hashlib.sha256(self.digest + salt).digest(), self.decode, owner is not None)
 
 
 class Vision(Protocol):

@@ -258,7 +258,7 @@ class Request:
     model: str = ""
     """What the client called it."""
     owner: bytes = b""
-    """Stands for its API key. What is learned from one owner's replies serves no other."""
+    """Stands for its API key. Nothing that is cached or learned for one owner serves another."""
     options: Options = field(default_factory=Options)
     notes: tuple[str, ...] = ()
     """What the client should know of how its dialect read it."""

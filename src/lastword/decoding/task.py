@@ -12,7 +12,7 @@ from lastword.decoding.budget import Budget
 from lastword.decoding.sampler import ChainMaker
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     """What all choices of a request share."""
 
@@ -34,3 +34,8 @@ class Task:
     chains: ChainMaker | None = None
     """Set if the options need the engine's samplers."""
     adapter_scales: tuple[float, ...] = ()
+
+    @property
+    def cache_owner(self) -> bytes | None:
+        """Whose cached work the request may use and add to. None under `cache_prompt: false`."""
+        return self.request.owner if self.options.cache_prompt else None

@@ -96,7 +96,7 @@ class DraftModel:
 
     def _paying(self, wanted: Sequence[Drafting], market: Market) -> Sequence[Drafting]:
         """Those that have no better guess yet: all of them or none, since they share one pass."""
-        chances = {each: market.odds.chance(usual_guess("model", each)) for each in wanted}
+        chances = {each: each.odds.chance(usual_guess("model", each)) for each in wanted}
         needy = [each for each in wanted if chances[each] > each.best_chance]
         return needy if self._expense.pays(needy, sum(each.chance * chances[each] for each in needy), market) else []
 

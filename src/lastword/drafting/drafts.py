@@ -80,6 +80,7 @@ class Drafting:
 
     slot: int
     decoder: Decoder
+    odds: Odds
     most: int
     lookahead: Lookahead = field(init=False)
     """The grammar after the draft so far."""
@@ -100,11 +101,11 @@ class Drafting:
         """For the next place."""
         return self.draft.choices[len(self.draft.tokens)]
 
-    def offer(self, guesses: Iterable[Guess], odds: Odds) -> None:
+    def offer(self, guesses: Iterable[Guess]) -> None:
         for guess in guesses:
             if self.lookahead.allows(guess.token):
                 self.offered.append(guess)
-                if (chance := odds.chance(guess)) > self.best_chance:
+                if (chance := self.odds.chance(guess)) > self.best_chance:
                     self.best, self.best_chance = guess, chance
 
 
@@ -112,7 +113,6 @@ class Drafting:
 class Market:
     """What a drafter needs to judge whether its own work pays."""
 
-    odds: Odds
     saved_seconds: float
     """By one right guess."""
     is_scouting: bool = False
@@ -147,7 +147,7 @@ def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], market: Market
         while growing and room > 0:
             for drafter in drafters:
                 for drafting, guesses in zip(growing, drafter.guess(growing, market), strict=True):
-                    drafting.offer(guesses, market.odds)
+                    drafting.offer(guesses)
             asked, growing = growing, []
             for drafting in asked:
                 if room > 0 and _extend(drafting, worth):

@@ -1,7 +1,4 @@
-"""Guess a model's JSON layout from how it has laid out JSON so far.
-
-Only punctuation and whitespace are remembered, so nothing of one request's text can reach another.
-"""
+"""Guess a model's JSON layout from how it has laid out JSON so far. Only punctuation and whitespace are kept."""
 
 from __future__ import annotations
 
@@ -22,8 +19,6 @@ _CHOICES = 4
 
 
 class Habits:
-    """Shared by all sequences of an engine."""
-
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._pieces = vocabulary.pieces
         self._seen: LRUCache[Hashable, list[int]] = LRUCache(4096)

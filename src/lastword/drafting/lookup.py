@@ -13,6 +13,7 @@ from lastword.decoding.decoder import Decoder
 from lastword.decoding.lookahead import Lookahead
 from lastword.drafting.drafts import Drafting, Guess, Market
 from lastword.drafting.habits import Habits
+from lastword.drafting.owners import PerOwner
 
 _WINDOW = 1 << 16
 """How many bytes back a source is sought."""
@@ -29,13 +30,13 @@ _WORDS_SKIPPED = 4
 
 class LookupDrafter:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._habits = Habits(vocabulary)
+        self._habits = PerOwner(lambda: Habits(vocabulary))
         self._lookups: WeakKeyDictionary[Decoder, Lookup] = WeakKeyDictionary()
 
     def guess(self, wanted: Sequence[Drafting], market: Market) -> list[Iterator[Guess]]:
         for each in wanted:
             if each.decoder not in self._lookups:
-                self._lookups[each.decoder] = Lookup(proxy(each.decoder), self._habits)
+                self._lookups[each.decoder] = Lookup(proxy(each.decoder), self._habits.of(each.decoder.task))
         return [self._lookups[each.decoder].guesses(each.draft.tokens, each.lookahead) for each in wanted]
 
     def observe(self, runs: Sequence[Run], output: Output) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from array import array
+import mmap
 from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from lastword.core.backend import Output, Run
 from lastword.decoding.decoder import Changes, Decoder
 from lastword.drafting.drafts import Drafting, Guess, Market
+from lastword.drafting.owners import PerOwner
 
 _ORDERS = (16, 8, 4, 2, 1)
 """How many tokens of context are matched."""
@@ -20,15 +21,20 @@ _MOST_LEARNED = 64
 _MOST_OFFERED = 2
 
 
+def _zeros(num_bytes: int) -> memoryview:
+    """Mapped pages take no memory until they are used, so an owner with few requests costs little."""
+    return memoryview(mmap.mmap(-1, num_bytes))
+
+
 class Recall:
     """For each context: the token that has mostly followed it, and how often that has proved right and wrong."""
 
     def __init__(self) -> None:
-        self._contexts, self._tokens = array("q", [0]) * _PLACES, array("i", [0]) * _PLACES
-        self._hits, self._misses = bytearray(_PLACES), bytearray(_PLACES)
+        self._contexts, self._tokens = _zeros(8 * _PLACES).cast("q"), _zeros(4 * _PLACES).cast("i")
+        self._hits, self._misses = _zeros(_PLACES), _zeros(_PLACES)
 
-    def learn(self, owner: bytes, before: Sequence[int], token: int) -> None:
-        for _, context, place in _places(owner, before):
+    def learn(self, before: Sequence[int], token: int) -> None:
+        for _, context, place in _places(before):
             hits, misses = self._hits[place], self._misses[place]
             if self._contexts[place] != context:
                 self._contexts[place], self._tokens[place], hits, misses = context, token, 1, 0
@@ -41,10 +47,10 @@ class Recall:
             scale = 2 if hits + misses > _MOST_COUNTED else 1
             self._hits[place], self._misses[place] = -(-hits // scale), misses // scale
 
-    def guesses(self, owner: bytes, before: Sequence[int], in_data: bool) -> Iterator[Guess]:
+    def guesses(self, before: Sequence[int], in_data: bool) -> Iterator[Guess]:
         """Those with the best record, and among equals the longest context."""
         found: dict[int, tuple[float, int, int]] = {}
-        for order, context, place in _places(owner, before):
+        for order, context, place in _places(before):
             if self._contexts[place] == context:
                 hits, token = self._hits[place], self._tokens[place]
                 record = hits / (hits + self._misses[place] + 1 + 2 / order), order, hits
@@ -54,16 +60,15 @@ class Recall:
             yield Guess(token, share * share, ("recall", in_data, int(share * 8)), (order, len(found) > 1))
 
 
-def _places(owner: bytes, before: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """The owner is part of every context, so nothing that one has written is found for another."""
+def _places(before: Sequence[int]) -> Iterator[tuple[int, int, int]]:
     for order in _ORDERS:
-        context = hash((owner, order, *before[-order:]))
+        context = hash((order, *before[-order:]))
         yield order, context, context % _PLACES
 
 
 class RecallDrafter:
     def __init__(self) -> None:
-        self._recall = Recall()
+        self._recalls = PerOwner(Recall)
         self._changes: WeakKeyDictionary[Decoder, Changes] = WeakKeyDictionary()
 
     def guess(self, wanted: Sequence[Drafting], market: Market) -> list[Iterator[Guess]]:
@@ -72,14 +77,14 @@ class RecallDrafter:
     def _guesses(self, decoder: Decoder, drafted: list[int]) -> Iterator[Guess]:
         if not decoder.task.options.cache_prompt:
             return
-        owner, tokens = decoder.task.request.owner, decoder.tokens
+        recall, tokens = self._recalls.of(decoder.task), decoder.tokens
         if decoder not in self._changes:
             self._changes[decoder] = decoder.watch()
             self._changes[decoder].unchanged = decoder.prompt_size
         first = max(self._changes[decoder].take(), decoder.prompt_size, len(tokens) - _MOST_LEARNED)
         for index in range(first, len(tokens)):
-            self._recall.learn(owner, tokens[max(index - _ORDERS[0], 0) : index], tokens[index])
-        yield from self._recall.guesses(owner, tokens[-_ORDERS[0] :] + drafted, decoder.in_data)
+            recall.learn(tokens[max(index - _ORDERS[0], 0) : index], tokens[index])
+        yield from recall.guesses(tokens[-_ORDERS[0] :] + drafted, decoder.in_data)
 
     def observe(self, runs: Sequence[Run], output: Output) -> None:
         """It reads only the decoders' tokens, so the model's passes and memory mean nothing to it."""

@@ -37,7 +37,7 @@ def without_images(request: Request, why_blind: str) -> tuple[Request, tuple[str
 
 
 def with_images(
-    prompt: Prompt, images: Sequence[Image], vision: Vision, access: MediaAccess, context_size: int
+    prompt: Prompt, images: Sequence[Image], vision: Vision, access: MediaAccess, context_size: int, owner: bytes | None
 ) -> Prompt:
     if len(images) > MOST_IMAGES:
         raise RequestError(f"{images[MOST_IMAGES].field}: a request may have at most {MOST_IMAGES} images")
@@ -48,7 +48,7 @@ def with_images(
     for number, (place, mark) in enumerate(prompt.places, 1):
         cells += prompt.tokens[taken:place]
         taken = place
-        for piece in _layout(by_mark[mark], downloaded, vision, access):
+        for piece in _layout(by_mark[mark], downloaded, vision, access, owner):
             if isinstance(piece, Span):
                 spans.append(piece._replace(start=len(cells)))
             cells += piece.cells() if isinstance(piece, Span) else [piece]
@@ -58,13 +58,15 @@ def with_images(
     return replace(prompt, tokens=cells + prompt.tokens[taken:], places=(), spans=tuple(spans))
 
 
-def _layout(image: Image, downloaded: dict[Image, bytes], vision: Vision, access: MediaAccess) -> Sequence[int | Span]:
+def _layout(
+    image: Image, downloaded: dict[Image, bytes], vision: Vision, access: MediaAccess, owner: bytes | None
+) -> Sequence[int | Span]:
     from lastword.images.pixels import picture_of  # Pillow is slow to import.
 
     source = downloaded.get(image, image.source)
     try:
         if isinstance(source, str | bytes | Path):
             source = sources.read(source, access)
-        return vision.layout(picture_of(source))
+        return vision.layout(picture_of(source).owned_by(owner))
     except ValueError as error:
         raise RequestError(f"{image.field}: {error}") from None

@@ -15,6 +15,7 @@ from lastword.core.request import Options, Request
 from lastword.engines import Job
 from lastword.server.dialects.chat.request import ChatBody
 from lastword.server.dialects.fields import AdapterScale
+from lastword.server.http import admission
 from lastword.server.http.many import Many
 from lastword.server.http.routing import TheService, new_router
 from lastword.service import Service
@@ -72,9 +73,9 @@ async def slots(service: TheService, http: HttpRequest, fail_on_no_slot: str | N
 
 
 def _slot(number: int, job: Job | None, service: Service) -> dict[str, Any]:
-    """Nothing that a client wrote is shown, since any other client may look."""
+    """Of another key's request, it shows only that the slot is busy."""
     slot = {"id": number, "n_ctx": service.engine.context_size, "is_processing": job is not None}
-    if not job:
+    if not job or job.decoder.task.request.owner != admission.current.get().owner:
         return slot
     decoder, params = job.decoder, _params(job.decoder.task.options)
     return slot | {

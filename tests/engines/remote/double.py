@@ -111,7 +111,8 @@ class Double:
                 raise ValueError(f"unknown sampling parameters: {unknown}")
         if not 0 < most <= CONTEXT - len(prompt):
             raise ValueError(f"the maximum context length is {CONTEXT} tokens")
-        cached = 0 if "cache_salt" in body else self.weights.cached(prompt)
+        cached = self.weights.cached(prompt) if body.get("cache_salt") == self.weights.salt else 0
+        self.weights.salt = body.get("cache_salt")
         samples = self.weights.generate(prompt, grammar if self.enforces else None, most, wishes, likeliest)
         steps = self._steps(samples, most, {self.weights.eos, *wishes["stop_token_ids"]})
         return (_vllm_events if self.kind == "vllm" else self._sglang_events)(steps, likeliest is not None, cached)

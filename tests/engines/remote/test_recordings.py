@@ -13,6 +13,7 @@ from support.servers import SMALL_MODEL, closed
 
 RECORDING = Path(__file__).with_name("vllm-exchanges.jsonl")
 LONGEST = 24
+OPTIONAL = {"min_p", "cache_salt"}
 
 
 def converse(server):
@@ -39,7 +40,7 @@ def recorder(url, exchanges):
 
 def player(exchange):
     async def handle(_, __, body):
-        assert set(body) == set(exchange["fields"]) - {"min_p"}  # It is optional, and nobody sets it here.
+        assert set(body) - OPTIONAL == set(exchange["fields"]) - OPTIONAL
         return web.Response(text=exchange["answer"], status=exchange["status"])
 
     return handle

@@ -160,7 +160,15 @@ def test_sampling_options_reach_the_engine(double, front, kind):
     assert first.items() >= (fields | {"top_k": -1, "repetition_penalty": 1.1}).items()
     assert first["logit_bias"] == {"5": -100, "6": 2}
     assert (second["presence_penalty"], second["frequency_penalty"]) == (0, 0)
-    assert ["cache_salt" in body for body in engine.bodies[1:]] == [True, False]
+
+
+def test_each_key_has_its_own_part_of_the_engines_cache(double, front, kind):
+    server = front(engine := double(kind, "plain", ["Hi."]))
+    for key, cached in (("one", True), ("one", True), ("two", True), ("one", False), ("one", False)):
+        server.client.api_key = key
+        server.plain(cache_prompt=cached)
+    salts = [body["cache_salt"] for body in engine.bodies[1:]]
+    assert [salts.index(salt) for salt in salts] == [0, 0, 2, 3, 4]
 
 
 def test_min_p_is_sent_only_if_somebody_set_it(double, front, kind):

@@ -19,7 +19,7 @@ class Weights:
     def __init__(self, model, repository):
         self._model = LoadedModel(model)
         self._backend = LlamaBackend(self._model, Settings(context_size=CONTEXT, slots=1, threads=1))
-        self._fed = []
+        self._fed, self.salt = [], None
         self.eos = self._model.facts.vocabulary.eos
         self.tokenizer = LLTokenizer((repository / "tokenizer.json").read_text("utf-8"), eos_token=self.eos)
 

@@ -47,20 +47,20 @@ class DFlashDrafter(HeadDrafter):
         within = [each for each in wanted if self._depth(each) < self._shape.size]
         # One pass serves the whole step. It waits for as long as other sources have better guesses for all.
         if not any(each in self._blocks for each in wanted):
-            gains = {each: self._gain(each, market) for each in within[: self._most_blocks]}
-            is_needed = any(self._chance(each, self._depth(each), market) > each.best_chance for each in gains)
+            gains = {each: self._gain(each) for each in within[: self._most_blocks]}
+            is_needed = any(self._chance(each, self._depth(each)) > each.best_chance for each in gains)
             if is_needed and self._may_run(gains, market):
                 self._fill(list(gains), market)
         return [self._read(each) if each in within and each in self._blocks else [] for each in wanted]
 
     @staticmethod
-    def _chance(drafting: Drafting, depth: int, market: Market) -> float:
-        return market.odds.chance(usual_guess("head", drafting, depth))
+    def _chance(drafting: Drafting, depth: int) -> float:
+        return drafting.odds.chance(usual_guess("head", drafting, depth))
 
-    def _gain(self, drafting: Drafting, market: Market) -> float:
+    def _gain(self, drafting: Drafting) -> float:
         chance, gain = drafting.chance, 0.0
         for depth in range(self._depth(drafting), self._shape.size):
-            chance *= self._chance(drafting, depth, market)
+            chance *= self._chance(drafting, depth)
             gain += chance
         return gain
 

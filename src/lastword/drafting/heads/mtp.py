@@ -31,7 +31,7 @@ class MtpDrafter(HeadDrafter):
     def guess(self, wanted: Sequence[Drafting], market: Market) -> list[list[Guess]]:
         """Each token that the head has not seen takes a pass, be it forced or another source's guess."""
         guesses: dict[Drafting, list[Guess]] = {}
-        gains = {each: gain for each in wanted[: self._head.pass_size] if (gain := self._gain(each, market))}
+        gains = {each: gain for each in wanted[: self._head.pass_size] if (gain := self._gain(each))}
         while self._may_run({each: gain / self._passes_needed(each) for each, gain in gains.items()}, market):
             self._memory.catch_up(each.slot for each in gains if each not in self._links)
             with self._expense.timing(market):
@@ -45,8 +45,8 @@ class MtpDrafter(HeadDrafter):
                     del gains[each]
         return [guesses.get(each, []) for each in wanted]
 
-    def _gain(self, drafting: Drafting, market: Market) -> float:
-        chance = market.odds.chance(self._usual(drafting))
+    def _gain(self, drafting: Drafting) -> float:
+        chance = drafting.odds.chance(self._usual(drafting))
         if chance <= drafting.best_chance or self._depth(drafting) > _DEEPEST:
             return 0.0
         # After a retry or a reused prompt, the model's last row may be gone until its next pass.

@@ -40,10 +40,11 @@ class Admission:
                 if running:  # One pass has one set of scales.
                     return
                 self._slots.scale_adapters(job.decoder.task.adapter_scales)
-            cells, reuses = job.decoder.tokens, job.decoder.task.options.cache_prompt
-            source, size = self._slots.reusable(cells) if reuses else (self._slots.all[0], 0)
-            coming = (common_prefix(other.decoder.tokens, cells) for other in running if other.in_prompt)
-            if reuses and max(coming, default=0) > size + _WORTH_SHARING:
+            cells, owner = job.decoder.tokens, job.decoder.task.cache_owner
+            source, size = self._slots.reusable(cells, owner)
+            reading = (other for other in running if other.in_prompt and other.slot.owner == owner)
+            coming = (common_prefix(other.decoder.tokens, cells) for other in reading)
+            if owner is not None and max(coming, default=0) > size + _WORTH_SHARING:
                 passed_over = job.decoder.task
                 continue
             shared = size if source.busy and self._abilities.has_one_pool else 0
@@ -53,11 +54,13 @@ class Admission:
             yield self._start(job, source, size, shared)
 
     def _start(self, job: Job, source: Slot, size: int, shared: int) -> Sequence:
-        decoder, spans = job.decoder, job.decoder.task.spans
+        decoder, spans, owner = job.decoder, job.decoder.task.spans, job.decoder.task.cache_owner
         parting = 0
         if not self._abilities.cuttable:
-            parting = outside_spans(spans, max(self._slots.parting(slot, decoder.tokens) for slot in self._slots.all))
-        slot = self._slots.claim(source, size, spans)
+            parting = outside_spans(
+                spans, max(self._slots.parting(slot, decoder.tokens, owner) for slot in self._slots.all)
+            )
+        slot = self._slots.claim(source, size, spans, owner)
         held, tail = len(slot.cells), outside_spans(spans, decoder.prompt_size - _PROMPT_TAIL)
         checkpoint_at = []
         if not self._abilities.cuttable and held < tail:

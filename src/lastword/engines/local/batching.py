@@ -8,6 +8,7 @@ from collections.abc import Sequence as Items
 
 from lastword.core.backend import Abilities, Run
 from lastword.drafting.drafts import Draft, Drafter, Drafting, Market, Odds, grow
+from lastword.drafting.owners import PerOwner
 from lastword.drafting.pacing import Pacer
 from lastword.engines.local import evening
 from lastword.engines.local.sequence import Sequence
@@ -20,7 +21,7 @@ _BEST_CHANCE = 0.95
 
 class Batcher:
     def __init__(self, abilities: Abilities, drafters: Items[Drafter], pacer: Pacer, settings: Settings) -> None:
-        self.odds = Odds()
+        self.odds = PerOwner(Odds)
         self.spent_seconds = 0.0
         """On the drafters' own passes, for the latest plan."""
         self._abilities = abilities
@@ -61,7 +62,7 @@ class Batcher:
 
     def scout(self, sequences: list[Sequence], num_running: int) -> None:
         """For sequences that went into a pass without a draft: learn whether one would have paid."""
-        market = Market(self.odds, self._pacer.pass_seconds / num_running, is_scouting=True)
+        market = Market(self._pacer.pass_seconds / num_running, is_scouting=True)
         for sequence, drafting in self._grown(sequences, num_running, lambda _: 0, len(sequences), market):
             sequence.draft = Draft(choices={0: drafting.draft.choices[0]})
 
@@ -76,7 +77,7 @@ class Batcher:
         for sequence in sequences:
             if sequence not in able:
                 sequence.idle_guesses += 1
-        market = Market(self.odds, self._pacer.pass_seconds / max(num_running, 1))
+        market = Market(self._pacer.pass_seconds / max(num_running, 1))
         for sequence, drafting in self._grown(able, num_running, longest, abilities.most_outputs - num_running, market):
             sequence.draft = drafting.draft
             # In data, the passes that a draft saves hold forced tokens too, and so are not lone ones.
@@ -100,7 +101,9 @@ class Batcher:
             bool(self._drafters) and can_take_back and worth(max(_BEST_CHANCE, self._settings.least_draft_chance), 1)
         )
         drafts = {
-            sequence: Drafting(sequence.slot.id, sequence.decoder, longest(sequence))
+            sequence: Drafting(
+                sequence.slot.id, sequence.decoder, self.odds.of(sequence.decoder.task), longest(sequence)
+            )
             for sequence in sequences
             if can_pay and sequence.wants_guesses
         }

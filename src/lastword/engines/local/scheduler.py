@@ -165,7 +165,7 @@ class Scheduler:
                 self._attempt(sequence, self._advance, sequence, rows[sequence], overlaps)
 
     def _advance(self, sequence: Sequence, rows: list[Row], overlaps: bool) -> None:
-        odds = self._batcher.odds
+        odds = self._batcher.odds.of(sequence.decoder.task)
         if rows and not (overlaps and len(rows) == 1 and sequence.defer(rows[0], odds)):
             for guess, was_right in sequence.verify(rows):
                 odds.record(guess, was_right)

@@ -42,6 +42,8 @@ class Slot:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     parked: State | None = None
     """Its memory, while that is kept outside the pool."""
+    owner: bytes | None = b""
+    """Only this owner's requests may reuse it. If None, no request may, and it is emptied when its job ends."""
     busy: bool = False
     last_used: int = 0
 
@@ -73,17 +75,18 @@ class Slots:
         self._backend.scale_adapters(scales)
         self.adapter_scales = scales
 
-    def reusable(self, cells: Sequence[int]) -> tuple[Slot, int]:
+    def reusable(self, cells: Sequence[int], owner: bytes | None) -> tuple[Slot, int]:
         """The slot that can give the most of `cells`, and how many. The last cell is always left to run."""
-        sizes = ((slot, self._resumable(slot, min(self.parting(slot, cells), len(cells) - 1))) for slot in self.all)
+        most = len(cells) - 1
+        sizes = ((slot, self._resumable(slot, min(self.parting(slot, cells, owner), most))) for slot in self.all)
         return max(sizes, key=lambda found: (found[1], not found[0].busy, not found[0].parked, -len(found[0].cells)))
 
-    def parting(self, slot: Slot, cells: Sequence[int]) -> int:
+    def parting(self, slot: Slot, cells: Sequence[int], owner: bytes | None) -> int:
         """How many of a slot's cells can serve for `cells`. A head needs the row before the first that differs."""
-        size = common_prefix(slot.cells, cells)
+        size = common_prefix(slot.cells, cells) if owner is not None and slot.owner == owner else 0
         return size - 1 if self._has_head and 0 < size < min(len(slot.cells), len(cells)) else size
 
-    def claim(self, source: Slot, size: int, spans: Sequence[Span]) -> Slot:
+    def claim(self, source: Slot, size: int, spans: Sequence[Span], owner: bytes | None) -> Slot:
         """An idle slot that holds the first `size` cells of `source`, or as many of them as can be had."""
         slot = min((slot for slot in self.all if not slot.busy), key=lambda slot: slot.last_used)
         if not source.busy and size and len(source.cells) - size <= max(_WORTH_KEEPING, size):
@@ -93,7 +96,7 @@ class Slots:
         elif slot is not source or source.parked:
             self.copy(source, slot, size)
         self.keep(slot, size)
-        slot.busy, slot.spans = True, spans
+        slot.busy, slot.spans, slot.owner = True, spans, owner
         # A head's memory is not parked, and has room only for what the pool holds.
         abilities, is_alone = self._backend.abilities, sum(other.busy for other in self.all) == 1
         if abilities.cuttable and abilities.has_one_pool and not self._has_head and is_alone:
@@ -131,6 +134,8 @@ class Slots:
     def release(self, slot: Slot) -> None:
         slot.busy, slot.last_used = False, next(self._clock)
         slot.checkpoints = [checkpoint for checkpoint in slot.checkpoints if not checkpoint.temporary]
+        if slot.owner is None:
+            self.clear(slot)
 
     def keep(self, slot: Slot, size: int) -> None:
         """Cut a slot back to `size` cells, or to fewer where its memory cannot be cut there."""

@@ -72,7 +72,8 @@ class CachedVision:
         if pieces is None:
             pieces = self._scale(picture).pieces
             with self._lock:
-                self._layouts[picture.digest] = pieces
+                if picture.is_cached:
+                    self._layouts[picture.digest] = pieces
         return [self._span(picture, piece) if isinstance(piece, Tile) else piece for piece in pieces]
 
     def _scale(self, picture: Picture) -> Scaled:
@@ -106,7 +107,7 @@ class CachedVision:
         encoded = self._scale(picture).encode(tile)
         self.num_encoded += 1
         with self._lock:
-            if encoded.num_bytes <= self._encoded.maxsize:
+            if picture.is_cached and encoded.num_bytes <= self._encoded.maxsize:
                 self._encoded[picture.digest, tile.number] = encoded
         return encoded
 

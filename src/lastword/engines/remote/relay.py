@@ -7,6 +7,7 @@ closes the reasoning, or goes back for a guard), the request is aborted and a fu
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import random
 import secrets
 import time
@@ -43,7 +44,7 @@ class Relay:
         self._unmasked = not (task.plan.binding or task.request.tools)
         """Masks slow the engine down, so a turn that owes nothing goes without until the model first strays."""
         self._seeds = None if task.options.seed == -1 else random.Random(f"{task.options.seed}/{decoder.choice}")
-        self._salt = None if task.options.cache_prompt else secrets.token_hex(16)
+        self._salt = _cache_salt(task.cache_owner)
         self._clock = time.perf_counter()
         self._held: list[Event] = []
 
@@ -172,6 +173,13 @@ class Relay:
             self._held = [events.pop()]
         if events:
             self.job.deliver(events)
+
+
+def _cache_salt(owner: bytes | None) -> str | None:
+    """The engine shares cached prompts only among requests with one salt. The library's requests have no owner."""
+    if owner is None:
+        return secrets.token_hex(16)
+    return hashlib.sha256(b"cache_salt" + owner).hexdigest() if owner else None
 
 
 async def _hear_out(outputs: AsyncIterator[Chunk]) -> None:

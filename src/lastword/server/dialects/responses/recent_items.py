@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from copy import copy
 
 from cachetools import LRUCache
 
@@ -18,17 +19,24 @@ def _size(message: Message) -> int:
 
 
 class RecentItems:
-    """In memory only. An id is random, so only the client that was given an item can refer to it."""
+    """In memory only."""
 
     def __init__(self) -> None:
-        self._messages: LRUCache[str, Message] = LRUCache(MAX_CHARACTERS, getsizeof=_size)
+        self._messages: LRUCache[tuple[bytes, str], Message] = LRUCache(MAX_CHARACTERS, getsizeof=_size)
         self._lock = threading.Lock()
+        self._owner = b""
+
+    def for_owner(self, owner: bytes) -> RecentItems:
+        """The items of one API key. All keys share the room."""
+        items = copy(self)
+        items._owner = owner
+        return items
 
     def keep(self, id: str, message: Message) -> None:
         if _size(message) <= MAX_CHARACTERS:
             with self._lock:
-                self._messages[id] = message
+                self._messages[self._owner, id] = message
 
     def get(self, id: str) -> Message | None:
         with self._lock:
-            return self._messages.get(id)
+            return self._messages.get((self._owner, id))

@@ -34,7 +34,7 @@ _UNLESS_SENT: Json = {"tools": [], "tool_choice": "auto", "text": {"format": {"t
 @router.post("/v1/responses")
 @router.post("/responses", include_in_schema=False)
 async def responses(body: ResponsesBody, service: TheService, http: HttpRequest) -> Response:
-    recent: RecentItems = http.app.state.recent_items
+    recent: RecentItems = http.app.state.recent_items.for_owner(admission.current.get().owner)
     request = await offload.on_body(lambda: body.request(recent))
     reply = _unfinished(body, service, sent_json(http))
     writer = await offload.on_body(lambda: _Writer(body, reply, None if body.store is False else recent))
@@ -53,7 +53,7 @@ async def responses(body: ResponsesBody, service: TheService, http: HttpRequest)
 @router.post("/v1/responses/input_tokens")
 @router.post("/responses/input_tokens", include_in_schema=False)
 def responses_input_tokens(body: ResponsesBody, service: TheService, http: HttpRequest) -> dict[str, Any]:
-    request = partial(body.request, http.app.state.recent_items)
+    request = partial(body.request, http.app.state.recent_items.for_owner(admission.current.get().owner))
     return {"object": "response.input_tokens", "input_tokens": count_tokens(service, request)}
 
 
