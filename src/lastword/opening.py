@@ -13,13 +13,13 @@ from typing import Any, Literal
 from lastword.core.errors import SetupError
 from lastword.core.request import Presets
 from lastword.engines import Engine, ModelFacts, mlx
-from lastword.engines.local.settings import LARGEST, Settings
 from lastword.engines.remote import Remote
 from lastword.engines.weightless import Weightless, WeightlessEngine
 from lastword.images.sources import MediaAccess
 from lastword.models import locate, locate_projector, locate_side_file
 from lastword.models.listing import Format
 from lastword.models.mlx_folder import read_identity
+from lastword.scheduler.settings import LARGEST, Settings
 from lastword.service import Service
 from lastword.turn.formats import TurnFormat
 from lastword.turn.standalone import stand_in_vocabulary

@@ -11,23 +11,24 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from lastword.base import priority
 from lastword.constraints.plan import Plan
 from lastword.constraints.planner import Planner, blaming
-from lastword.core import priority
 from lastword.core.errors import ContextError, NotSupportedError, RequestError, SetupError, explain
 from lastword.core.events import Event
 from lastword.core.lifetime import Lifetime
 from lastword.core.request import JsonSchema, Message, Options, Presets, Request
-from lastword.decoding.budget import Budget
 from lastword.decoding.decoder import Decoder
 from lastword.decoding.endings import FUEL
+from lastword.decoding.rules.budget import Budget
 from lastword.decoding.sampler import needs_a_chain
 from lastword.decoding.task import Task
-from lastword.engines import Engine, Job
+from lastword.engines import Engine
 from lastword.grammar.limits import SECONDS
 from lastword.grammar.walk import TooCostly, Walker
 from lastword.images.prompts import with_images, without_images
 from lastword.images.sources import MediaAccess
+from lastword.scheduler.jobs import Job
 from lastword.turn.formats import TurnFormat
 from lastword.turn.layout import Start
 from lastword.turn.prompt.prompts import Prompt, Prompter

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.grammars import TERMINALS, THINK, Language, gbnf
 
+from lastword.base.symbols import mark
 from lastword.grammar.expr import GrammarError
 from lastword.grammar.gbnf import read_gbnf
 from lastword.grammar.lark import to_lark
 from lastword.grammar.lexing import cut_into_lexemes, not_starting_with
-from lastword.grammar.symbols import mark
 from lastword.grammar.walk import Walker
 
 TEXTS = ["".join(letters) for length in range(5) for letters in itertools.product("abéè", repeat=length)]

@@ -1,10 +1,10 @@
 import pytest
 from support.grammars import BYTES, THINK, Language
 
+from lastword.base.symbols import mark, pieces
 from lastword.grammar import expr as g
 from lastword.grammar.matching import new_matcher
 from lastword.grammar.regex import regex
-from lastword.grammar.symbols import mark, pieces
 from lastword.grammar.walk import TooCostly, Walker
 
 

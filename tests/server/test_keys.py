@@ -7,7 +7,7 @@ from support.ggufs import random_model
 from support.projectors import noise, random_projector, showing
 from support.servers import closed, eager, serving
 
-from lastword.engines.local.settings import Projection
+from lastword.scheduler.settings import Projection
 
 KEYS = {"api_keys": ["ann", "bob"]}
 SCHEMA = closed(pin={"type": "string", "pattern": "^[a-z]{12}$"}, code={"enum": ["x", "y"]})

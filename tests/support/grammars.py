@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from llguidance import LLTokenizer, TokenizerWrapper
 
+from lastword.base.symbols import pieces
 from lastword.grammar import expr as g
 from lastword.grammar.gbnf import Terminals, read_gbnf
 from lastword.grammar.lark import to_lark
 from lastword.grammar.lexing import cut_into_lexemes
 from lastword.grammar.matching import new_matcher
-from lastword.grammar.symbols import pieces
 from lastword.grammar.walk import Walker
 from lastword.schema.source import Schema
 from lastword.schema.syntax import FLEXIBLE

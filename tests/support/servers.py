@@ -22,7 +22,7 @@ from lastword.cli.flags.table import SERVING
 from lastword.cli.loading import service_from_flags
 from lastword.drafting.pacing import Pacer
 from lastword.engines.llama.engine import LlamaEngine
-from lastword.engines.local.settings import Settings
+from lastword.scheduler.settings import Settings
 from lastword.server.app import create_app
 from lastword.service import Service
 

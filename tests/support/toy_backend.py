@@ -1,18 +1,19 @@
 """A `Backend` with no library behind it, which checks how it is used, and a service on top of it."""
 
 import zlib
+from contextlib import ExitStack
 from queue import SimpleQueue
 
 import numpy as np
 
-from lastword.core.backend import Abilities, Output
 from lastword.core.events import Failed, Finished, join
 from lastword.core.request import Options, Request
 from lastword.core.vocabulary import Vocabulary
 from lastword.drafting.pacing import Pacer
 from lastword.engines import ModelFacts
-from lastword.engines.local.scheduler import Scheduler
-from lastword.engines.local.settings import Settings
+from lastword.engines.local import LocalEngine
+from lastword.memory.backend import Abilities, Output
+from lastword.scheduler.settings import Settings
 from lastword.service import Service
 from support.servers import whole_draft
 
@@ -128,9 +129,12 @@ class _Started:
 class Rig:
     """Whether passes overlap, and whether drafts pay, depend on timing; so here they are set."""
 
-    def __init__(self, kind, overlaps=False, drafters=(), pool_size=4096, pass_size=64, slots=4):
+    def __init__(self, kind, overlaps=False, drafter=None, pool_size=4096, pass_size=64, slots=4):
         self.backend = ToyBackend(kind, pool_size, pass_size)
-        self.engine = Scheduler(ModelFacts("toy", _VOCABULARY, None, {}), self.backend, drafters, Settings(slots=slots))
+        settings = Settings(slots=slots, lookup_drafts=False)
+        self.engine = LocalEngine(
+            ModelFacts("toy", _VOCABULARY, None, {}), self.backend, drafter, settings, ExitStack()
+        )
         self.engine._pacer.__class__ = type("Fixed", (Pacer,), {"overlaps": overlaps, "is_worth": _is_likely})
         self.engine._pacer.lone_length = whole_draft
         self.service = Service(self.engine)

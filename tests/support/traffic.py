@@ -7,7 +7,6 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from lastword.core.backend import Run
 from lastword.core.events import Failed, Finished
 from lastword.core.request import JsonSchema, Options, Request
 from lastword.decoding.decoder import Decoder
@@ -15,7 +14,8 @@ from lastword.drafting.drafts import Drafting, Guess, Market, Odds
 from lastword.drafting.lookup import Lookup
 from lastword.engines.llama.backend import LlamaBackend
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.settings import Settings
+from lastword.memory.backend import Run
+from lastword.scheduler.settings import Settings
 from lastword.service import Service
 from support.servers import eager, engine_for
 

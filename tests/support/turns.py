@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lastword.base.symbols import mark
 from lastword.constraints.plan import Plan
 from lastword.constraints.planner import Planner
 from lastword.core.events import Content, Reasoning, joined_calls
 from lastword.core.request import Message, Options, Request
 from lastword.core.vocabulary import TAG, Vocabulary
-from lastword.grammar.symbols import mark
 from lastword.turn.formats import known_formats
 from lastword.turn.parser import Parser
 from lastword.turn.prompt.prompts import Prompt, Prompter

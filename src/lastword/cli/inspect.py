@@ -15,11 +15,11 @@ from lastword.core.errors import RequestError, SetupError
 from lastword.core.request import Presets
 from lastword.engines.weightless import Weightless
 from lastword.opening import Source, open_service
-from lastword.server.dialects.chat.request import ChatBody, read_chat_body
 from lastword.service import Service
 from lastword.turn.formats import TurnFormat
 from lastword.turn.prompt.prompts import Prompter
 from lastword.turn.standalone import stand_in_vocabulary
+from lastword.wire.chat import ChatBody, read_chat_body
 
 FLAG_GROUPS = PREPARING
 _TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".txt")

@@ -21,9 +21,9 @@ from lastword.core.request import JsonSchema, Message, Options, Request
 from lastword.library import blocking
 from lastword.library.answers import answer_of
 from lastword.library.keywords import with_images
-from lastword.server.dialects.chat.request import read_chat_body
-from lastword.server.http.whole_text import read_json
 from lastword.service import Service
+from lastword.wire.chat import read_chat_body
+from lastword.wire.whole_text import read_json
 
 _WITHOUT_EFFECT = {"stream", "stream_options", "logprobs", "top_logprobs", "trace"}
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}

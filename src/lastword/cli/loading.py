@@ -12,9 +12,9 @@ from lastword.cli.flags.reading import Given, settle_for_mlx
 from lastword.cli.remote import LOCAL_ENGINES, remote_settings
 from lastword.core.errors import SetupError, explain
 from lastword.core.request import Options, Presets
-from lastword.engines.local.settings import DraftSettings, Embedding, Fit, Placement, Projection, Rope, Settings
 from lastword.images.sources import MediaAccess
 from lastword.opening import Source, has_libllama, open_service
+from lastword.scheduler.settings import DraftSettings, Embedding, Fit, Placement, Projection, Rope, Settings
 from lastword.service import Service
 
 

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lastword.base.symbols import FIRST_MARKER, MARK, mark
 from lastword.core.request import Gbnf, Trigger
 from lastword.core.vocabulary import TAG, Vocabulary
 from lastword.grammar import expr as g
@@ -15,7 +16,6 @@ from lastword.grammar.gbnf import Terminals, read_gbnf
 from lastword.grammar.lexing import cut_into_lexemes
 from lastword.grammar.limits import SECONDS
 from lastword.grammar.regex import read_regex
-from lastword.grammar.symbols import FIRST_MARKER, MARK, mark
 from lastword.grammar.walk import Walker
 from lastword.turn.formats import TurnFormat
 from lastword.turn.layout import Start

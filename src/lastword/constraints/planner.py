@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
+from lastword.base.clock import work_time
+from lastword.base.priority import give_way
 from lastword.constraints.client_grammars import fit_to_turn, read_client_grammar
 from lastword.constraints.plan import Document, Plan, RawStrings
-from lastword.core.clock import work_time
 from lastword.core.errors import RequestError, in_tool
-from lastword.core.priority import give_way
 from lastword.core.quotes import Quotable
 from lastword.core.request import Gbnf, JsonSchema, Lark, Options, Regex, Request, Tool
 from lastword.grammar import expr as g

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from cachetools import LRUCache
 from llguidance import LLTokenizer, TokenizerWrapper
 
-from lastword.grammar.symbols import MARK, mark, pieces, token_of
+from lastword.base.symbols import MARK, mark, pieces, token_of
 
 TAG = re.compile(r"</?[^\s<>]+>|\[/?[A-Z_]+\]")
 """What a marker usually looks like."""

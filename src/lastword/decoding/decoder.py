@@ -18,25 +18,26 @@ from typing import Any, NamedTuple
 from lastword.core.cells import common_prefix
 from lastword.core.errors import ConstraintError, RequestError
 from lastword.core.events import CallStarted, Candidate, Event, Finished, FinishReason, Meter, Origin
-from lastword.decoding import logprobs, loops
-from lastword.decoding.budget import reopens_reasoning
-from lastword.decoding.closing import Closer
-from lastword.decoding.early_calls import EarlyCalls
+from lastword.decoding import logprobs
+from lastword.decoding.distribution import Odds, odds_of
 from lastword.decoding.endings import Endings
-from lastword.decoding.evidence.odds import Odds, odds_of
-from lastword.decoding.evidence.survey import Survey
-from lastword.decoding.evidence.weighing import Choice
-from lastword.decoding.guards import Guards, Violation
 from lastword.decoding.lookahead import Lookahead
-from lastword.decoding.progress import Progress
-from lastword.decoding.quoting import Quoting
-from lastword.decoding.repeats import RepeatedLayout
 from lastword.decoding.retries import Retries
 from lastword.decoding.rows import Row
+from lastword.decoding.rules import loops
+from lastword.decoding.rules.budget import reopens_reasoning
+from lastword.decoding.rules.closing import Closer
+from lastword.decoding.rules.early_calls import EarlyCalls
+from lastword.decoding.rules.guards import Guards, Violation
+from lastword.decoding.rules.layout import RepeatedLayout
+from lastword.decoding.rules.quotes import Quoting
+from lastword.decoding.rules.steering import Steering
 from lastword.decoding.sampler import Logits, Mask, Sampler
-from lastword.decoding.steering import Steering
+from lastword.decoding.searches.evidence.fields import Survey
+from lastword.decoding.searches.evidence.probability import Choice
 from lastword.decoding.task import Task
 from lastword.decoding.transcript import Step, Transcript
+from lastword.decoding.turn_view import Progress
 from lastword.schema.outline import pointer_to
 
 _CLEAR_PREFERENCE = 2.3

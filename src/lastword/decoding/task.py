@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lastword.constraints.plan import Plan
 from lastword.core.cells import Span
 from lastword.core.request import Options, Request
-from lastword.decoding.budget import Budget
+from lastword.decoding.rules.budget import Budget
 from lastword.decoding.sampler import ChainMaker
 
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from llguidance import LLMatcher
 
+from lastword.base.priority import give_way
+from lastword.base.symbols import mark
 from lastword.constraints.plan import Plan
 from lastword.core.errors import ConstraintError
 from lastword.core.events import (
@@ -24,11 +26,9 @@ from lastword.core.events import (
     Reasoning,
     Token,
 )
-from lastword.core.priority import give_way
-from lastword.decoding.evidence.odds import Odds
+from lastword.decoding.distribution import Odds
 from lastword.decoding.scanner import Closed, Saved, Scanner
 from lastword.grammar.matching import consume_unlocked
-from lastword.grammar.symbols import mark
 from lastword.turn.graph import Arguments, ConstrainedAnswer, Node, Prose
 from lastword.turn.parser import Parser
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lastword.core.backend import Backend, Output, Run
 from lastword.core.cells import common_prefix
 from lastword.core.errors import SetupError
 from lastword.core.vocabulary import Vocabulary
@@ -12,8 +11,8 @@ from lastword.decoding.sampler import Logits
 from lastword.drafting.drafts import Drafting, Guess, Market
 from lastword.drafting.expense import Expense
 from lastword.drafting.scores import best_allowed, usual_guess
-from lastword.engines.local.settings import Settings
-from lastword.engines.local.slots import Slot, Slots
+from lastword.memory.backend import Backend, Output, Run
+from lastword.memory.slots import Slot, Slots
 
 _LONGEST_BACKLOG = 64
 """Tokens that it may have to read before a guess. More are read beside the model's passes, a share at a time."""
@@ -29,13 +28,13 @@ def shared_tokens(own: Vocabulary, target: Vocabulary, name: str) -> int:
 
 
 class DraftModel:
-    def __init__(self, backend: Backend, num_tokens: int, settings: Settings) -> None:
+    def __init__(self, backend: Backend, num_tokens: int, num_slots: int, checkpoint_bytes: int) -> None:
         self._backend = backend
         self._num_tokens = num_tokens
-        self._slots = Slots(backend, settings.slots, settings.checkpoint_mib << 20)
-        self._theirs: list[list[int]] = [[] for _ in range(settings.slots)]
+        self._slots = Slots(backend, num_slots, checkpoint_bytes)
+        self._theirs: list[list[int]] = [[] for _ in range(num_slots)]
         """What the model holds in each slot."""
-        self._agreed = [0] * settings.slots
+        self._agreed = [0] * num_slots
         """How many cells of each slot are known to be the same in both."""
         self._expense = Expense()
 

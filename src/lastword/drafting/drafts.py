@@ -13,9 +13,9 @@ from typing import NamedTuple, Protocol
 
 from cachetools import LRUCache
 
-from lastword.core.backend import Output, Run
 from lastword.decoding.decoder import Decoder
 from lastword.decoding.lookahead import Lookahead
+from lastword.memory.backend import Output, Run
 
 _MEMORY = 0.95
 _PRIOR_WEIGHT = 1.0

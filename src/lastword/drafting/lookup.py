@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
-from lastword.core.backend import Output, Run
 from lastword.core.vocabulary import Vocabulary
 from lastword.decoding.decoder import Decoder
 from lastword.decoding.lookahead import Lookahead
 from lastword.drafting.drafts import Drafting, Guess, Market
 from lastword.drafting.habits import Habits
 from lastword.drafting.owners import PerOwner
+from lastword.memory.backend import Output, Run
 
 _WINDOW = 1 << 16
 """How many bytes back a source is sought."""

@@ -6,10 +6,10 @@ import mmap
 from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
-from lastword.core.backend import Output, Run
 from lastword.decoding.decoder import Changes, Decoder
 from lastword.drafting.drafts import Drafting, Guess, Market
 from lastword.drafting.owners import PerOwner
+from lastword.memory.backend import Output, Run
 
 _ORDERS = (16, 8, 4, 2, 1)
 """How many tokens of context are matched."""

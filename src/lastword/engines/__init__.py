@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from lastword.core.events import Event
 from lastword.core.images import Vision
 from lastword.core.vocabulary import Vocabulary
-from lastword.decoding.decoder import Decoder
 from lastword.decoding.sampler import ChainMaker
 from lastword.engines.embedding import Embedder
-from lastword.engines.local.settings import Adapter
-
-
-@dataclass(eq=False)
-class Job:
-    decoder: Decoder
-    deliver: Callable[[list[Event]], None]
-    """Called on the engine's thread, so it must not block. Unless the request streams, it is called once."""
-    cancelled: bool = False
+from lastword.scheduler.jobs import Job, Load
+from lastword.scheduler.settings import Adapter
 
 
 class ModelFacts(NamedTuple):
@@ -42,17 +32,6 @@ class ModelFacts(NamedTuple):
     generates: bool = True
     back_end: str = ""
     """What it runs on, for the operator."""
-
-
-class Load(NamedTuple):
-    running: int
-    waiting: int
-    slots: int | None = None
-    """How many can run at once, if the engine knows."""
-    jobs: Mapping[int, Job] = {}
-    """Those that run, by their slots."""
-    passes: int = 0
-    """Of the model, since the start."""
 
 
 class Engine(Protocol):

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lastword.core.errors import UnavailableError
-from lastword.engines import Job, Load, ModelFacts
+from lastword.engines import ModelFacts
+from lastword.scheduler.jobs import Job, Load
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 
+from lastword.base.symbols import LAST_CHAR, pieces
 from lastword.grammar.limits import LONGEST_EXAMPLE, MAX_HEIGHT, MAX_WEIGHT, TooCostly, TooDeep, TooLong
 from lastword.grammar.limits import GrammarError as GrammarError
 from lastword.grammar.ranges import Ranges, complement
-from lastword.grammar.symbols import LAST_CHAR, pieces
 
 _LARGEST_COUNT = 1 << 30
 """llguidance counts in 32 bits."""

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from lastword.base.symbols import LAST_CHAR, SURROGATE
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr, GrammarError
 from lastword.grammar.gbnf_faults import ESCAPE_HINTS, Quotes, unexpected
 from lastword.grammar.limits import SECONDS, TooCostly, depth_checked
 from lastword.grammar.scanning import RuleReader
-from lastword.grammar.symbols import LAST_CHAR, SURROGATE
 from lastword.grammar.walk import Walker
 
 MAX_LENGTH = 1 << 20

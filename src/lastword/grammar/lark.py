@@ -6,7 +6,7 @@ import json
 import re
 from functools import lru_cache
 
-from lastword.core.priority import give_way
+from lastword.base.priority import give_way
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr
 from lastword.grammar.limits import TooCostly, depth_checked

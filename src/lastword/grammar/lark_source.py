@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
+from lastword.base.symbols import LAST_CHAR, SURROGATE
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr, GrammarError
 from lastword.grammar.gbnf import MAX_LENGTH, MAX_NESTING, MAX_REPEAT, resolved
 from lastword.grammar.limits import SECONDS, TooCostly, depth_checked
 from lastword.grammar.regex import read_regex, regex
 from lastword.grammar.scanning import RuleReader
-from lastword.grammar.symbols import LAST_CHAR, SURROGATE
 from lastword.grammar.walk import Walker
 
 _FUEL = 400_000

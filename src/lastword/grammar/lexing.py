@@ -11,11 +11,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from lastword.base.symbols import FIRST_MARKER, spell
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr
 from lastword.grammar.limits import SECONDS, depth_checked
 from lastword.grammar.ranges import common, complement
-from lastword.grammar.symbols import FIRST_MARKER, spell
 from lastword.grammar.walk import TooCostly, Walker
 
 _LONGEST_SEARCHED = 64

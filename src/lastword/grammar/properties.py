@@ -11,8 +11,8 @@ from functools import cache, lru_cache
 import jsonschema_rs
 import numpy as np
 
+from lastword.base.symbols import LAST_CHAR
 from lastword.grammar.ranges import Ranges
-from lastword.grammar.symbols import LAST_CHAR
 
 _BLOCKS = ((0, 0xD800), (0xE000, LAST_CHAR + 1))
 """All code points but the surrogates."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from lastword.grammar.symbols import LAST_CHAR
+from lastword.base.symbols import LAST_CHAR
 
 Ranges = tuple[tuple[int, int], ...]
 

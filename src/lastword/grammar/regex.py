@@ -7,13 +7,13 @@ from bisect import bisect_right
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from lastword.base.symbols import SURROGATE
 from lastword.grammar import expr as g
 from lastword.grammar.expr import ANYTHING, EMPTY, NEVER, Expr, GrammarError
 from lastword.grammar.limits import SECONDS, depth_checked
 from lastword.grammar.properties import having
 from lastword.grammar.ranges import Ranges, complement
 from lastword.grammar.scanning import SourceReader
-from lastword.grammar.symbols import SURROGATE
 from lastword.grammar.walk import Walker
 
 MAX_LENGTH = 50_000

@@ -9,15 +9,15 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from lastword.core.clock import work_time
-from lastword.core.priority import give_way
+from lastword.base.clock import work_time
+from lastword.base.priority import give_way
+from lastword.base.symbols import FIRST_MARKER, LAST_CHAR, mark, spell, symbols
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr
 from lastword.grammar.limits import LONGEST_EXAMPLE as LONGEST_EXAMPLE
 from lastword.grammar.limits import TooCostly as TooCostly
 from lastword.grammar.limits import TooLong, depth_checked
 from lastword.grammar.ranges import Ranges
-from lastword.grammar.symbols import FIRST_MARKER, LAST_CHAR, mark, spell, symbols
 
 _LONGEST_GUESS = 1000
 _ALWAYS_CUT = frozenset((0, 0xD800, 0xE000, FIRST_MARKER))

@@ -14,11 +14,11 @@ from lastword.core.errors import RequestError, explain
 from lastword.core.images import Image
 from lastword.core.request import Constraint, Gbnf, Message, Options, Regex, Request
 from lastword.library.tools import ToolLike
-from lastword.server.dialects.chat.request import ChatMessage
-from lastword.server.dialects.fields import Source, Stops
-from lastword.server.dialects.tool_definitions import ChatTools
-from lastword.server.dialects.tools import offers, with_tools
-from lastword.server.http.whole_text import mended
+from lastword.wire.chat import ChatMessage
+from lastword.wire.fields import Source, Stops
+from lastword.wire.tool_definitions import ChatTools
+from lastword.wire.tools import offers, with_tools
+from lastword.wire.whole_text import mended
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Pixels

@@ -15,13 +15,13 @@ from typing import Any, Literal, Self, Unpack
 from lastword.core.errors import SetupError
 from lastword.core.events import Content, Event, Reasoning, join
 from lastword.decoding.decoder import Decoder
-from lastword.engines.local.settings import Placement, Projection, Settings
 from lastword.engines.remote import Remote
 from lastword.library import blocking, waiting
 from lastword.library.answers import Answer, T
 from lastword.library.form import Form
 from lastword.library.keywords import Fields, Images, Prompt
 from lastword.opening import Source, open_service
+from lastword.scheduler.settings import Placement, Projection, Settings
 
 _Path = str | os.PathLike[str]
 _Schema = type[T] | Mapping[str, Any] | None

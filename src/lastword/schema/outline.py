@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
 
-from lastword.core.priority import give_way
+from lastword.base.priority import give_way
 
 Path = tuple[str, ...]
 Keywords = dict[str, Any]

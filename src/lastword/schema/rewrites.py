@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
 
-from lastword.core.priority import give_way
+from lastword.base.priority import give_way
 from lastword.grammar.walk import Walker
 from lastword.schema import keywords
 from lastword.schema.shapes import (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jsonschema_rs
 
-from lastword.core.priority import give_way
+from lastword.base.priority import give_way
 from lastword.schema.source import Term
 
 Terms = tuple[Term, ...]

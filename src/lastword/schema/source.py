@@ -13,7 +13,7 @@ import referencing.exceptions
 import referencing.jsonschema
 from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
 
-from lastword.core.priority import give_way
+from lastword.base.priority import give_way
 from lastword.grammar.expr import GrammarError
 from lastword.grammar.regex import MAX_LENGTH as MAX_PATTERN_LENGTH
 from lastword.grammar.regex import look_up_properties, read_regex

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
+from lastword.base.symbols import LAST_CHAR
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr, GrammarError
 from lastword.grammar.limits import depth_checked
 from lastword.grammar.ranges import Ranges, common, complement
 from lastword.grammar.regex import regex
-from lastword.grammar.symbols import LAST_CHAR
 from lastword.grammar.walk import Walker
 from lastword.schema.numbers import between
 from lastword.schema.source import Json, SchemaError

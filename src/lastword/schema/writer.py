@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from lastword.core.priority import give_way
+from lastword.base.priority import give_way
 from lastword.grammar import expr as g
 from lastword.grammar.expr import NEVER, Expr
 from lastword.grammar.limits import SECONDS, TooCostly, TooDeep, depth_checked

@@ -9,12 +9,12 @@ from fastapi import Request as HttpRequest
 from fastapi import Response
 from pydantic import BaseModel, Field, StrictInt
 
+from lastword.base.priority import background, give_way
 from lastword.core.errors import RequestError, UnavailableError
-from lastword.core.priority import background, give_way
-from lastword.server.dialects.chat.request import ChatBody
 from lastword.server.http.encoding import json_response, lazy_list
-from lastword.server.http.many import Many
 from lastword.server.http.routing import TheService, new_router
+from lastword.wire.chat import ChatBody
+from lastword.wire.many import Many
 
 MAX_TOKENIZED = 1 << 21
 """Characters: some half a million tokens of prose."""

@@ -8,17 +8,17 @@ from typing import Any
 from fastapi import Request as HttpRequest
 
 from lastword import __version__
+from lastword.base.priority import background
 from lastword.core.errors import NotSupportedError, UnavailableError
 from lastword.core.images import MEDIA_MARKER
-from lastword.core.priority import background
 from lastword.core.request import Options, Request
-from lastword.engines import Job
-from lastword.server.dialects.chat.request import ChatBody
-from lastword.server.dialects.fields import AdapterScale
+from lastword.scheduler.jobs import Job
 from lastword.server.http import admission
-from lastword.server.http.many import Many
 from lastword.server.http.routing import TheService, new_router
 from lastword.service import Service
+from lastword.wire.chat import ChatBody
+from lastword.wire.fields import AdapterScale
+from lastword.wire.many import Many
 
 router = new_router()
 

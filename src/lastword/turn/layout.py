@@ -9,10 +9,10 @@ from enum import Enum, auto
 from itertools import product
 from typing import NamedTuple
 
+from lastword.base.symbols import MARK
 from lastword.grammar import expr as g
 from lastword.grammar.expr import Expr
 from lastword.grammar.regex import regex
-from lastword.grammar.symbols import MARK
 from lastword.schema.syntax import Syntax
 from lastword.turn.formats import CallFormat, TurnFormat
 from lastword.turn.graph import END, Arguments, ConstrainedAnswer, Fork, Identifier, Node, Prose, Reader

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect
 
+from lastword.base.symbols import LAST_CHAR, MARK, pieces
 from lastword.grammar import expr as g
 from lastword.grammar.expr import ANYTHING, EMPTY, NEVER, Expr
 from lastword.grammar.lexing import not_starting_with
 from lastword.grammar.regex import regex
-from lastword.grammar.symbols import LAST_CHAR, MARK, pieces
 from lastword.grammar.walk import Walker
 from lastword.turn.graph import END, ID_CHARACTERS, Arguments, ConstrainedAnswer, Fork, Identifier, Node, Prose
 

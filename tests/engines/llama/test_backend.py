@@ -8,10 +8,10 @@ import pytest
 from support.ggufs import random_model
 from support.servers import closed, eager
 
-from lastword.core.backend import Run
 from lastword.engines.llama.backend import LlamaBackend
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.settings import Settings
+from lastword.memory.backend import Run
+from lastword.scheduler.settings import Settings
 
 
 def watch_passes(backend, monkeypatch):

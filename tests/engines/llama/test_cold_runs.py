@@ -8,7 +8,7 @@ from support.heads import random_pair
 from support.traffic import EXACT, EXACT_CACHE, Traffic, assert_head_is_cold, assert_rows_are_cold, watch_head
 
 from lastword.engines.llama.engine import LlamaEngine
-from lastword.engines.local.settings import DraftSettings, Settings
+from lastword.scheduler.settings import DraftSettings, Settings
 from lastword.service import Service
 
 ROUNDS = 40

@@ -14,12 +14,12 @@ from support.projectors import noise, random_projector, showing
 from support.servers import eager
 from support.traffic import DISTINCT, EXACT
 
-from lastword.core.backend import Run
 from lastword.core.errors import SetupError
 from lastword.decoding.decoder import Decoder
 from lastword.engines.llama.backend import LlamaBackend
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.settings import Projection, Settings
+from lastword.memory.backend import Run
+from lastword.scheduler.settings import Projection, Settings
 
 PICTURES = [noise(0), noise(1), noise(2, (300, 330))]
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support.mlx_models import ARCHITECTURES, WINDOW, random_folder
 
-from lastword.core.backend import Run
-from lastword.engines.local.settings import Settings
+from lastword.memory.backend import Run
+from lastword.scheduler.settings import Settings
 
 mx = pytest.importorskip("mlx.core")
 

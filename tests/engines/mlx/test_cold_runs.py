@@ -8,7 +8,7 @@ from support.mlx_models import ARCHITECTURES, OTHER_ARCHITECTURES, random_folder
 from support.servers import engine_for
 from support.traffic import Traffic, assert_head_is_cold, watch_head
 
-from lastword.engines.local.settings import Settings
+from lastword.scheduler.settings import Settings
 from lastword.service import Service
 
 mx = pytest.importorskip("mlx.core")

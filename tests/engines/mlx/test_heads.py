@@ -7,8 +7,8 @@ import pytest
 from support.mlx_models import BLOCK_SIZE, config_of, edit_config, random_folder, random_head, their_head, with_own_head
 from support.servers import eager
 
-from lastword.core.backend import HeadRun, Run
-from lastword.engines.local.settings import Settings
+from lastword.memory.backend import HeadRun, Run
+from lastword.scheduler.settings import Settings
 
 mx = pytest.importorskip("mlx.core")
 TOKENS = list(range(60, 90))

@@ -11,9 +11,9 @@ from support.servers import eager
 from support.traffic import DISTINCT
 
 from lastword.decoding.decoder import Decoder
-from lastword.engines.local.settings import Projection
 from lastword.images.pixels import picture_of
 from lastword.images.sources import read
+from lastword.scheduler.settings import Projection
 
 mx = pytest.importorskip("mlx.core")
 vlm = pytest.importorskip("mlx_vlm.utils")

@@ -8,7 +8,7 @@ import pytest
 from support.ggufs import FAMILIES
 from support.servers import closed, tool
 
-from lastword.decoding import guards
+from lastword.decoding.rules import guards
 
 COUNT = closed(n="integer")
 ANALYSIS = ["<|channel|>", "analysis", "<|message|>"]

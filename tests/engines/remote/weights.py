@@ -5,12 +5,12 @@ from itertools import takewhile
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 
-from lastword.core.backend import Run
 from lastword.core.request import Options
 from lastword.decoding.sampler import Mask, Sampler, top
 from lastword.engines.llama.backend import LlamaBackend
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.settings import Settings
+from lastword.memory.backend import Run
+from lastword.scheduler.settings import Settings
 
 CONTEXT = 2048
 

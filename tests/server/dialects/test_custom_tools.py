@@ -13,8 +13,8 @@ from lastword.decoding.decoder import Pick
 from lastword.grammar.lark_source import read_lark
 from lastword.grammar.regex import regex
 from lastword.grammar.walk import Walker
-from lastword.server.dialects.tools import InputReader
 from lastword.turn.arguments.literals import raw_text
+from lastword.wire.tools import InputReader
 
 PATCHES = r"""
 start: "*** Begin Patch" LF file+ "*** End Patch" LF?

@@ -12,9 +12,9 @@ from support.servers import serving
 
 from lastword.core.errors import UnavailableError
 from lastword.core.events import Content, Failed
-from lastword.server.dialects.chat.request import read_chat_body
 from lastword.server.http import generation
-from lastword.server.http.whole_text import mended, read_json
+from lastword.wire.chat import read_chat_body
+from lastword.wire.whole_text import mended, read_json
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 PATHS = [CHAT, RESPONSES, MESSAGES, "/v1/completions", "/completion"]

@@ -12,7 +12,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from lastword.engines.llama.engine import LlamaEngine
-from lastword.engines.local.settings import Settings
+from lastword.scheduler.settings import Settings
 from lastword.server.app import create_app
 from lastword.server.http.policy import Policy
 from lastword.server.http.server import Server

@@ -11,11 +11,11 @@ import pytest
 from support.servers import closed
 from support.turns import Turn, from_description
 
+from lastword.base.symbols import MARK
 from lastword.constraints.planner import Planner
 from lastword.core.errors import RequestError
 from lastword.core.events import Content, Reasoning, joined_calls
 from lastword.core.request import Gbnf, JsonSchema, Message, Options, Request, Tool, Trigger
-from lastword.grammar.symbols import MARK
 from lastword.turn.formats import known_formats
 
 SCALE = int(os.environ.get("LASTWORD_FUZZ", "1"))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from server.http.rig import CHAT, chat, error_of, events, running
 
-from lastword.core import priority
+from lastword.base import priority
 from lastword.core.exact_json import Digits
 from lastword.core.request import Message, Request, Tool
 from lastword.server.dialects import usage

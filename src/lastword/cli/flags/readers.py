@@ -14,7 +14,7 @@ from typing import Any
 from lastword.cli.files import read_json, read_text
 from lastword.cli.flags.table import Flag
 from lastword.core.request import Gbnf, JsonSchema
-from lastword.engines.local.settings import CACHE_TYPES, LARGEST, RANGES, Adapter, Metadata, Override
+from lastword.scheduler.settings import CACHE_TYPES, LARGEST, RANGES, Adapter, Metadata, Override
 from lastword.turn.formats import TurnFormat, read_format
 from lastword.turn.prompt.template import CHATML
 

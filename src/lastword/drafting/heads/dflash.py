@@ -11,12 +11,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from lastword.core.backend import Head, HeadRun
 from lastword.decoding.sampler import Logits
 from lastword.drafting.drafts import Drafting, Guess, Market
 from lastword.drafting.heads.drafter import HeadDrafter
 from lastword.drafting.heads.memory import HeadMemory
 from lastword.drafting.scores import best_allowed, rated, usual_guess
+from lastword.memory.backend import Head, HeadRun
 
 
 class BlockShape(NamedTuple):

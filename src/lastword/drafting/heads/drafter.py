@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lastword.core.backend import Output, Run
 from lastword.drafting.drafts import Drafting, Market
 from lastword.drafting.expense import Expense
 from lastword.drafting.heads.memory import HeadMemory
+from lastword.memory.backend import Output, Run
 
 
 class HeadDrafter:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lastword.core.backend import Head, HeadOutputs, HeadRun, Output, Run, Vector
+from lastword.memory.backend import Head, HeadOutputs, HeadRun, Output, Run, Vector
 
 _LONGEST_BACKLOG = 32
 _USUAL_RETRY = 64

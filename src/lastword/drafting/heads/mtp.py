@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from lastword.core.backend import Head, HeadRun, Vector
 from lastword.drafting.drafts import Drafting, Guess, Market
 from lastword.drafting.heads.drafter import HeadDrafter
 from lastword.drafting.heads.memory import HeadMemory
 from lastword.drafting.scores import best_allowed, usual_guess
+from lastword.memory.backend import Head, HeadRun, Vector
 
 _DEEPEST = 24
 

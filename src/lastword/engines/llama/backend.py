@@ -11,13 +11,13 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.core.backend import Abilities, Media, Output, Run, State
 from lastword.core.errors import LastwordError, SetupError
 from lastword.engines.llama import parameters
 from lastword.engines.llama.batch import Batch, Encoded, rows_at
 from lastword.engines.llama.log import take_error
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.settings import Adapter, Settings
+from lastword.memory.backend import Abilities, Media, Output, Run, State
+from lastword.scheduler.settings import Adapter, Settings
 
 _NO_ROOM = 1
 

@@ -13,7 +13,7 @@ import llama_cpp
 
 from lastword.core.errors import SetupError
 from lastword.engines.llama import ggml, log
-from lastword.engines.local.settings import Placement
+from lastword.scheduler.settings import Placement
 
 _GPU, _INTEGRATED_GPU = 1, 2
 _NUMA = {"distribute": 1, "isolate": 2, "numactl": 3}

@@ -16,7 +16,7 @@ from lastword.engines.llama.batch import Batch, rows_at
 from lastword.engines.llama.log import take_error
 from lastword.engines.llama.model import LoadedModel
 from lastword.engines.llama.segments import Segments
-from lastword.engines.local.settings import Settings
+from lastword.scheduler.settings import Settings
 
 _POOLINGS = ("none", "mean", "cls", "last", "rank")
 _MOST_INPUTS = 64

@@ -9,14 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lastword.core.backend import Abilities
 from lastword.core.errors import NotSupportedError, SetupError
 from lastword.core.images import Vision
-from lastword.drafting.draft_model import DraftModel, shared_tokens
+from lastword.drafting.draft_model import shared_tokens
 from lastword.drafting.drafts import Drafter
-from lastword.drafting.lookup import LookupDrafter
-from lastword.drafting.recall import RecallDrafter
-from lastword.engines import Engine, Job, Load
+from lastword.engines import Engine
 from lastword.engines.embedding import Embedder
 from lastword.engines.llama import contents, placing
 from lastword.engines.llama.backend import LlamaBackend
@@ -25,9 +22,11 @@ from lastword.engines.llama.head import open_head
 from lastword.engines.llama.head_files import with_head
 from lastword.engines.llama.model import LoadedModel
 from lastword.engines.llama.samplers import Chains
-from lastword.engines.local.scheduler import Scheduler
-from lastword.engines.local.settings import Fit, Settings
-from lastword.engines.local.vision import CachedVision
+from lastword.engines.local import LocalEngine, draft_model
+from lastword.engines.vision import CachedVision
+from lastword.memory.backend import Abilities
+from lastword.scheduler.jobs import Job, Load
+from lastword.scheduler.settings import Fit, Settings
 
 if TYPE_CHECKING:
     from lastword.engines.llama.projector import LlamaProjector
@@ -69,22 +68,21 @@ def _projector_class() -> type[LlamaProjector]:
     return LlamaProjector
 
 
-class LlamaEngine(Scheduler):
+class LlamaEngine(LocalEngine):
     def __init__(self, path: Path, settings: Settings) -> None:
         settings = placing.settled(path, with_head(path, settings))
         with ExitStack() as stack:
             model = stack.enter_context(closing(LoadedModel(path, settings)))
             backend = stack.enter_context(closing(LlamaBackend(model, settings)))
-            vocabulary = model.facts.vocabulary
-            drafters: list[Drafter] = [LookupDrafter(vocabulary), RecallDrafter()] if settings.lookup_drafts else []
+            drafter: Drafter | None = None
             if settings.head:
-                drafters.append(open_head(stack, model, backend, settings))
+                drafter = open_head(stack, model, backend, settings)
             elif settings.draft_model:
                 its_settings = settings.for_draft(backend.abilities.pool_size)
                 small = stack.enter_context(closing(LoadedModel(settings.draft_model, its_settings)))
-                size = shared_tokens(small.facts.vocabulary, vocabulary, str(settings.draft_model))
+                size = shared_tokens(small.facts.vocabulary, model.facts.vocabulary, str(settings.draft_model))
                 own = stack.enter_context(closing(LlamaBackend(small, its_settings)))
-                drafters.append(DraftModel(own, size, settings))
+                drafter = draft_model(own, size, settings)
             facts = model.facts._replace(
                 vision=_vision(stack, model, backend.abilities, settings),
                 why_blind="the model has no projector for images; name one with --mmproj",
@@ -95,12 +93,7 @@ class LlamaEngine(Scheduler):
                 embedder=_embedder(stack, model, settings) if settings.embedding.is_on else None,
                 back_end=placing.back_end(model.devices, settings),
             )
-            super().__init__(facts, backend, drafters, settings)
-            self._resources = stack.pop_all()
-
-    def close(self) -> None:
-        super().close()
-        self._resources.close()
+            super().__init__(facts, backend, drafter, settings, stack)
 
 
 class EmbeddingEngine:

@@ -10,7 +10,6 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
-from lastword.core.backend import HeadOutputs, HeadRun, Output
 from lastword.core.errors import SetupError
 from lastword.drafting.draft_model import shared_tokens
 from lastword.drafting.drafts import Drafter
@@ -21,7 +20,8 @@ from lastword.engines.llama.backend import LlamaBackend
 from lastword.engines.llama.batch import rows_at
 from lastword.engines.llama.log import take_error
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.settings import Settings
+from lastword.memory.backend import HeadOutputs, HeadRun, Output
+from lastword.scheduler.settings import Settings
 
 
 def open_head(stack: ExitStack, model: LoadedModel, backend: LlamaBackend, settings: Settings) -> Drafter:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lastword.core.errors import SetupError
 from lastword.engines.llama import contents
-from lastword.engines.local.settings import HeadFile, Settings
+from lastword.scheduler.settings import HeadFile, Settings
 
 _TAP_TRIAL = Path(__file__).with_name("tap_trial.py")
 _DEFAULT_BLOCK_SIZE = 16

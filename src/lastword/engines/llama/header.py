@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.settings import Settings
 from lastword.engines.weightless import Weightless, WeightlessEngine
+from lastword.scheduler.settings import Settings
 
 
 def open_header(path: Path, weightless: Weightless) -> WeightlessEngine:

@@ -15,7 +15,7 @@ from lastword.engines import ModelFacts
 from lastword.engines.llama import devices, parameters
 from lastword.engines.llama.log import take_error
 from lastword.engines.llama.tokenizer import Tokenizer
-from lastword.engines.local.settings import DEFAULT_CONTEXT, Settings
+from lastword.scheduler.settings import DEFAULT_CONTEXT, Settings
 
 _SAMPLING = {
     "temp": "temperature",

@@ -12,10 +12,10 @@ from typing import Any
 import llama_cpp
 
 from lastword.core.errors import SetupError
+from lastword.engines.fitting import Growth, Needs
 from lastword.engines.llama import contents, log, parameters
 from lastword.engines.llama.model import ModelHandle
-from lastword.engines.local.fitting import Growth, Needs
-from lastword.engines.local.settings import Placement, Settings
+from lastword.scheduler.settings import Placement, Settings
 
 _LAYER = re.compile(r"blk\.(\d+)\.")
 _CACHE_LINE = re.compile(r"[:,] size = +([\d.]+) MiB")

@@ -9,8 +9,8 @@ from typing import Any
 import llama_cpp
 
 from lastword.engines.llama import devices
-from lastword.engines.local.processor import default_threads
-from lastword.engines.local.settings import CACHE_TYPES, Metadata, Override, Placement, Settings
+from lastword.engines.processor import default_threads
+from lastword.scheduler.settings import CACHE_TYPES, Metadata, Override, Placement, Settings
 
 EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 _DENSE = r"\.ffn_(up|down|gate)\."

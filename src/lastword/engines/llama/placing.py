@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 
+from lastword.engines.fitting import Fitted, Needs, Room, fit_to_gpus, fit_to_host
 from lastword.engines.llama import devices
 from lastword.engines.llama.needs import measure, measure_head
-from lastword.engines.local.fitting import Fitted, Needs, Room, fit_to_gpus, fit_to_host
-from lastword.engines.local.processor import default_threads, has_avx2
-from lastword.engines.local.settings import AUTOMATIC, Fit, Settings
+from lastword.engines.processor import default_threads, has_avx2
+from lastword.scheduler.settings import AUTOMATIC, Fit, Settings
 
 _LOG = logging.getLogger(__name__)
 _NOTABLE_FEATURES = ("AVX2", "AVX512", "AMX_INT8", "NEON", "DOTPROD", "MATMUL_INT8", "SVE")

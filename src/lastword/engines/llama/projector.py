@@ -17,9 +17,9 @@ from lastword.core.lifetime import Lifetime
 from lastword.engines.llama import devices, log
 from lastword.engines.llama.batch import Encoded, rows_at
 from lastword.engines.llama.model import LoadedModel
-from lastword.engines.local.processor import default_threads
-from lastword.engines.local.settings import Settings
-from lastword.engines.local.vision import Scaled, Tile
+from lastword.engines.processor import default_threads
+from lastword.engines.vision import Scaled, Tile
+from lastword.scheduler.settings import Settings
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Pixels

@@ -10,12 +10,12 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.core.backend import Abilities, Output, Run, State
 from lastword.core.cells import Span
-from lastword.engines.local.settings import Settings
 from lastword.engines.mlx.media import index_at, sight_of
 from lastword.engines.mlx.memory import REACH, Attention, Layer, bytes_of
 from lastword.engines.mlx.network import Network
+from lastword.memory.backend import Abilities, Output, Run, State
+from lastword.scheduler.settings import Settings
 
 _MOST_PADDING = 32
 """Cells. A run that would need more, such as a prompt, goes through the weights apart from the shorter ones."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from lastword.core.errors import NotSupportedError, SetupError
 from lastword.engines.embedding import Vectors
-from lastword.engines.local.settings import Settings
 from lastword.engines.mlx.network import Network
+from lastword.scheduler.settings import Settings
 
 _NO_RANKING = "reranking is not supported on MLX; use a GGUF file"
 

@@ -10,14 +10,10 @@ from pathlib import Path
 import mlx.core as mx
 
 from lastword.core.errors import SetupError
-from lastword.drafting.draft_model import DraftModel, shared_tokens
+from lastword.drafting.draft_model import shared_tokens
 from lastword.drafting.drafts import Drafter
-from lastword.drafting.lookup import LookupDrafter
-from lastword.drafting.recall import RecallDrafter
 from lastword.engines.embedding import Embedder
-from lastword.engines.local.scheduler import Scheduler
-from lastword.engines.local.settings import Settings
-from lastword.engines.local.vision import CachedVision
+from lastword.engines.local import LocalEngine, draft_model
 from lastword.engines.mlx import fitting
 from lastword.engines.mlx.backend import MlxBackend
 from lastword.engines.mlx.encoder import MlxEncoder
@@ -25,7 +21,9 @@ from lastword.engines.mlx.heads.files import open_head
 from lastword.engines.mlx.network import Network
 from lastword.engines.mlx.projector import MlxProjector
 from lastword.engines.repository import read_folder, read_frame
+from lastword.engines.vision import CachedVision
 from lastword.models.mlx_folder import read_identity
+from lastword.scheduler.settings import Settings
 
 _LOG = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ def _open_projector(folder: Path, network: Network, settings: Settings) -> tuple
         return None, str(error)
 
 
-class MlxEngine(Scheduler):
+class MlxEngine(LocalEngine):
     def __init__(self, folder: Path, settings: Settings, name: str | None = None) -> None:
         name = name or folder.resolve().name
         if settings.projection.path:
@@ -70,15 +68,13 @@ class MlxEngine(Scheduler):
         with ExitStack() as stack:
             stack.callback(mx.clear_cache)
             backend = stack.enter_context(closing(MlxBackend(network, settings)))
-            drafters: list[Drafter] = []
-            if settings.lookup_drafts:
-                drafters += [LookupDrafter(facts.vocabulary), RecallDrafter()]
+            drafter: Drafter | None = None
             if head:
                 backend.keep_hidden_rows(head.file.layers)
-                drafters.append(stack.enter_context(closing(head)).drafter(settings))
+                drafter = stack.enter_context(closing(head)).drafter(settings)
             elif small:
                 own = MlxBackend(small, settings.for_draft(backend.abilities.pool_size))
-                drafters.append(DraftModel(stack.enter_context(closing(own)), num_shared, settings))
+                drafter = draft_model(stack.enter_context(closing(own)), num_shared, settings)
             embedder = None
             if settings.embedding.is_on:
                 frame = read_frame(folder, facts.vocabulary)
@@ -91,9 +87,4 @@ class MlxEngine(Scheduler):
             facts = facts._replace(
                 path=str(folder), embedder=embedder, back_end=f"MLX on {device}", vision=vision, why_blind=why_blind
             )
-            super().__init__(facts, backend, drafters, settings)
-            self._resources = stack.pop_all()
-
-    def close(self) -> None:
-        super().close()
-        self._resources.close()
+            super().__init__(facts, backend, drafter, settings, stack)

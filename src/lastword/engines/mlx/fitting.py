@@ -11,8 +11,8 @@ import mlx.core as mx
 import psutil
 
 from lastword.core.errors import SetupError
-from lastword.engines.local.settings import Settings
 from lastword.engines.mlx.memory import REACH, Attention, Layer, bytes_of
+from lastword.scheduler.settings import Settings
 
 _LOG = logging.getLogger(__name__)
 _SPARE_ROOM = 1.25

@@ -9,8 +9,8 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from lastword.core.backend import Run
 from lastword.core.cells import Span, position
+from lastword.memory.backend import Run
 
 
 class Encoded(NamedTuple):

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lastword.core.errors import SetupError
-from lastword.engines.local.settings import Projection
-from lastword.engines.local.vision import Scaled, Tile
 from lastword.engines.mlx.media import Encoded
 from lastword.engines.mlx.network import Network, first_line, weight_bytes
+from lastword.engines.vision import Scaled, Tile
+from lastword.scheduler.settings import Projection
 
 _SEEING_PARTS = ("vision", "embed_vision", "multi_modal_projector", "connector")
 _MOST_TOKENS = 4096

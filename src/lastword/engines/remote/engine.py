@@ -11,12 +11,13 @@ from contextlib import aclosing, suppress
 
 from lastword.core.errors import LastwordError, SetupError, UnavailableError
 from lastword.core.events import Failed
-from lastword.engines import Job, Load, ModelFacts
+from lastword.engines import ModelFacts
 from lastword.engines.remote import EngineError, Remote
 from lastword.engines.remote.probe import probe
 from lastword.engines.remote.protocols import Protocol
 from lastword.engines.remote.relay import Relay
 from lastword.engines.remote.upstream import Upstream
+from lastword.scheduler.jobs import Job, Load
 
 _LOG = logging.getLogger(__name__)
 HEALTH_SECONDS, RECOVERY_SECONDS = 3.0, 0.5

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from lastword.base.symbols import mark
 from lastword.core.request import Gbnf
 from lastword.core.vocabulary import Vocabulary
 from lastword.decoding.decoder import Decoder
@@ -14,7 +15,6 @@ from lastword.decoding.sampler import Mask
 from lastword.grammar import expr as g
 from lastword.grammar.expr import NEVER, Expr, GrammarError
 from lastword.grammar.lark import to_lark
-from lastword.grammar.symbols import mark
 from lastword.grammar.walk import Walker
 from lastword.schema.multiples import Multiples
 from lastword.turn.graph import END, Fork, Node, Prose

@@ -18,11 +18,11 @@ from lastword.core.errors import ConstraintError, RequestError
 from lastword.core.events import Candidate, Event
 from lastword.decoding.decoder import Pick
 from lastword.decoding.sampler import Mask
-from lastword.engines import Job
 from lastword.engines.remote import EngineError, Refusal
 from lastword.engines.remote.grammars import Remainder, one_token
 from lastword.engines.remote.protocols import Ask, Chunk, Protocol, Sample
 from lastword.engines.remote.upstream import Upstream
+from lastword.scheduler.jobs import Job
 
 _LAST_WORDS_SECONDS = 1.0
 

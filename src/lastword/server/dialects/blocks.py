@@ -16,10 +16,10 @@ from lastword.core import exact_json
 from lastword.core.errors import LastwordError
 from lastword.core.events import CallArguments, CallStarted, Content, Event, Failed, Finished, Reasoning, Reply, Token
 from lastword.core.request import Options
-from lastword.server.dialects.fields import Body
 from lastword.server.http import offload
 from lastword.server.http.encoding import encode, json_response
 from lastword.server.http.generation import KEEP_ALIVE, EventStream, Generation, sse
+from lastword.wire.fields import Body
 
 Json = dict[str, Any]
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from fastapi import Response
 
+from lastword.base.priority import give_way
 from lastword.core.exact_json import Digits
-from lastword.core.priority import give_way
 
 T = TypeVar("T")
 

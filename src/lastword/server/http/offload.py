@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from lastword.base.priority import background
 from lastword.core.events import Reply, Token
-from lastword.core.priority import background
 from lastword.server.http import admission
 
 T = TypeVar("T")

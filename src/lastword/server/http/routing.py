@@ -10,8 +10,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from lastword.server.http import admission, offload
-from lastword.server.http.whole_text import read_json
 from lastword.service import Service
+from lastword.wire.whole_text import read_json
 
 MAX_VALUES = 200_000
 """In one body, beside a token id for each place in the context. Every thread waits while they are parsed."""

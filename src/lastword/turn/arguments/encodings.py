@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from lastword.base.symbols import MARK
 from lastword.core.exact_json import dumps
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr
-from lastword.grammar.symbols import MARK
 from lastword.grammar.walk import Walker
 from lastword.schema import strings
 from lastword.schema.outline import subschemas

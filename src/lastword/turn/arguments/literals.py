@@ -8,10 +8,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from lastword.base.symbols import MARK
 from lastword.grammar import expr as g
 from lastword.grammar.expr import NEVER, Expr
 from lastword.grammar.regex import regex
-from lastword.grammar.symbols import MARK
 from lastword.schema.syntax import Syntax, escaped
 
 _WORDS = {"True": "true", "False": "false", "None": "null"}

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable
 from functools import partial, reduce
 
+from lastword.base.symbols import MARK
 from lastword.grammar import expr as g
 from lastword.grammar.expr import Expr, GrammarError
 from lastword.grammar.lexing import cut_into_lexemes
 from lastword.grammar.limits import SECONDS
-from lastword.grammar.symbols import MARK
 from lastword.grammar.walk import Walker
 from lastword.schema.syntax import Syntax, escaped
 from lastword.turn.arguments.literals import PythonSyntax, raw_text

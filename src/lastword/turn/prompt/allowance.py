@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from jinja2.utils import Namespace
 
-from lastword.core.clock import work_time
+from lastword.base.clock import work_time
+from lastword.base.priority import give_way
 from lastword.core.errors import LastwordError, RequestError
-from lastword.core.priority import give_way
 
 T = TypeVar("T")
 

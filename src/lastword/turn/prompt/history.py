@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lastword.base.priority import give_way
 from lastword.core import exact_json
 from lastword.core.errors import RequestError
-from lastword.core.priority import give_way
 from lastword.core.request import Call, Message
 from lastword.turn.arguments.encodings import write_calls
 from lastword.turn.detect.probes import Probes, said, with_reasoning

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lastword.base.priority import give_way
 from lastword.core import exact_json
-from lastword.core.priority import give_way
 from lastword.core.request import Call, Message
 
 _STEM = f"q{secrets.randbelow(10**12):012}"

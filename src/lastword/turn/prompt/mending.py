@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lastword.core.priority import give_way
+from lastword.base.priority import give_way
 from lastword.core.request import Call, Message
 
 NO_RESULT = "(This call has no result.)"

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2.ext import Extension, loopcontrols
 
+from lastword.base.priority import give_way
 from lastword.core import exact_json
 from lastword.core.errors import RequestError, SetupError
-from lastword.core.priority import give_way
 from lastword.turn.prompt.allowance import Allowance, RunawayError
 from lastword.turn.prompt.sandbox import ALLOWANCE, Sandbox
 

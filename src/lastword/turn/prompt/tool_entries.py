@@ -6,8 +6,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
-from lastword.core.priority import give_way
 from lastword.core.request import Tool
 from lastword.turn.detect.probes import ASK
 from lastword.turn.detect.schema_probes import SAMPLES, Position, SchemaProbes

@@ -16,15 +16,15 @@ from mlx_lm.models.base import create_causal_mask
 from mlx_lm.models.qwen3 import MLP
 from mlx_lm.models.rope_utils import initialize_rope
 
-from lastword.core.backend import HeadRun
 from lastword.drafting.drafts import Drafter
 from lastword.drafting.heads.dflash import BlockShape, DFlashDrafter
-from lastword.engines.local.settings import HeadFile, Settings
 from lastword.engines.mlx.batch import AttentionBatch, padded
 from lastword.engines.mlx.heads.dflash_config import DFlashConfig
 from lastword.engines.mlx.heads.head import Memory, MlxHead, Weights
 from lastword.engines.mlx.memory import Attention
 from lastword.engines.mlx.network import Network
+from lastword.memory.backend import HeadRun
+from lastword.scheduler.settings import HeadFile, Settings
 
 _Linear = partial(nn.Linear, bias=False)
 

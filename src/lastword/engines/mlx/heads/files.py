@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from lastword.core.errors import SetupError
-from lastword.engines.local.settings import Settings
 from lastword.engines.mlx.heads import mtp
 from lastword.engines.mlx.heads.dflash import DFlashHead
 from lastword.engines.mlx.heads.dflash_config import DFlashConfig
@@ -13,6 +12,7 @@ from lastword.engines.mlx.heads.head import MlxHead, read_weights
 from lastword.engines.mlx.network import Network
 from lastword.models.documents import read_json
 from lastword.models.mlx_folder import Identity, read_identity
+from lastword.scheduler.settings import Settings
 
 _MTP_FAMILY = "qwen3_5"
 _UNSUPPORTED = {"eagle3": "EAGLE3", "dspark": "DSpark", "assistant": "Assistant"}

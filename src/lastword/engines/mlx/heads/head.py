@@ -11,13 +11,13 @@ import mlx.nn as nn
 import numpy as np
 from mlx_lm.utils import infer_quant_config
 
-from lastword.core.backend import HeadOutputs, HeadRun, Output
 from lastword.core.errors import SetupError
 from lastword.drafting.drafts import Drafter
-from lastword.engines.local.settings import HeadFile, Settings
 from lastword.engines.mlx.backend import groups_of
 from lastword.engines.mlx.memory import Attention, Layer
 from lastword.engines.mlx.network import Network, first_line, weight_bytes
+from lastword.memory.backend import HeadOutputs, HeadRun, Output
+from lastword.scheduler.settings import HeadFile, Settings
 
 Weights = dict[str, mx.array]
 Memory = list[Attention]

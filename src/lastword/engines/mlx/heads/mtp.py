@@ -11,14 +11,14 @@ import mlx.core as mx
 import mlx.nn as nn
 from mlx_lm.models import qwen3_5
 
-from lastword.core.backend import HeadRun
 from lastword.drafting.drafts import Drafter
 from lastword.drafting.heads.mtp import MtpDrafter
-from lastword.engines.local.settings import HeadFile, Settings
 from lastword.engines.mlx.batch import AttentionBatch, accept_rows, padded
 from lastword.engines.mlx.heads.head import Memory, MlxHead, Weights
 from lastword.engines.mlx.memory import Attention
 from lastword.engines.mlx.network import Network
+from lastword.memory.backend import HeadRun
+from lastword.scheduler.settings import HeadFile, Settings
 
 PREFIX = "mtp."
 """Of the head's tensors, where they lie among the model's."""

@@ -15,13 +15,13 @@ from lastword import __version__
 from lastword.core.events import CallArguments, CallStarted, Content, Event, Failed, Finished, Reasoning, Reply, Token
 from lastword.core.request import Request
 from lastword.server.dialects import usage
-from lastword.server.dialects.chat.request import ChatBody
-from lastword.server.dialects.tools import InputReader, offers
 from lastword.server.http import offload
 from lastword.server.http.encoding import json_response, lazy_list
 from lastword.server.http.errors import error_body
 from lastword.server.http.generation import EventStream, Generation, sse
 from lastword.server.http.routing import TheService, new_router
+from lastword.wire.chat import ChatBody
+from lastword.wire.tools import InputReader, offers
 
 router = new_router()
 

@@ -10,8 +10,8 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator
 from lastword.core.errors import RequestError
 from lastword.core.images import MEDIA_MARKER, Image
 from lastword.core.request import MAX_CHOICES, Request
-from lastword.server.dialects.fields import GenerationFields, Likeliest, MixedText, as_a_list
-from lastword.server.http.many import Many
+from lastword.wire.fields import GenerationFields, Likeliest, MixedText, as_a_list
+from lastword.wire.many import Many
 
 
 class IllustratedPrompt(BaseModel):

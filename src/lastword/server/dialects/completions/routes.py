@@ -13,9 +13,9 @@ from fastapi import Request as HttpRequest
 from fastapi import Response
 
 from lastword import __version__
+from lastword.base.priority import give_way
 from lastword.core.errors import LastwordError, RequestError
 from lastword.core.events import Content, Event, Failed, Finished, Token
-from lastword.core.priority import give_way
 from lastword.server.dialects import usage
 from lastword.server.dialects.completions.request import CompletionBody, IllustratedPrompt
 from lastword.server.http import offload

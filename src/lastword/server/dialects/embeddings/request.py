@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StrictInt, field_validator, model_validator
 
+from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
-from lastword.core.priority import give_way
 from lastword.core.request import without_nulls
 from lastword.core.vocabulary import Vocabulary
 from lastword.engines.embedding import Encoder
-from lastword.server.dialects.fields import MixedText, as_a_list, notes_on_unknown
-from lastword.server.http.many import Many
+from lastword.wire.fields import MixedText, as_a_list, notes_on_unknown
+from lastword.wire.many import Many
 
 MAX_INPUTS = 2048
 """As at OpenAI."""

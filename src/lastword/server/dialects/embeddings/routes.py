@@ -11,8 +11,8 @@ from fastapi import Request as HttpRequest
 from fastapi import Response
 from pydantic_core import to_json
 
+from lastword.base.priority import give_way
 from lastword.core.errors import DisconnectedError, LastwordError, NotSupportedError, RequestError
-from lastword.core.priority import give_way
 from lastword.engines.embedding import Embedder, Vectors, normalised
 from lastword.server.dialects.embeddings.request import EmbeddingsBody, RerankBody
 from lastword.server.http import admission, offload

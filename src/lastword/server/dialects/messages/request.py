@@ -10,15 +10,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
 from lastword.core.images import Image, joined
-from lastword.core.priority import give_way
 from lastword.core.request import Call, JsonSchema, Message, Request
 from lastword.server.dialects.blocks import BlocksBody
-from lastword.server.dialects.fields import MAX_TOOLS, TEXT_AS_PART, Effort, SchemaValue, Stops, left_out, unsupported
-from lastword.server.dialects.tool_definitions import Definition, MessagesTool, MessagesTools
-from lastword.server.dialects.tools import Offer, with_tools
-from lastword.server.http.many import Many
+from lastword.wire.fields import MAX_TOOLS, TEXT_AS_PART, Effort, SchemaValue, Stops, left_out, unsupported
+from lastword.wire.many import Many
+from lastword.wire.tool_definitions import Definition, MessagesTool, MessagesTools
+from lastword.wire.tools import Offer, with_tools
 
 SIGNATURE = "lastword:"
 """Starts each signature. Reasoning that the client asked not to be shown follows it, and so comes back."""

@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator
 
+from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
 from lastword.core.images import Image, joined
-from lastword.core.priority import give_way
 from lastword.core.request import JsonSchema, Message, Request
 from lastword.server.dialects.blocks import BlocksBody
-from lastword.server.dialects.fields import (
+from lastword.server.dialects.responses.recent_items import RecentItems
+from lastword.wire.fields import (
     MAX_TOOLS,
     TEXT_AS_PART,
     Effort,
@@ -23,10 +24,9 @@ from lastword.server.dialects.fields import (
     left_out,
     unsupported,
 )
-from lastword.server.dialects.responses.recent_items import RecentItems
-from lastword.server.dialects.tool_definitions import ResponsesTools, function_name
-from lastword.server.dialects.tools import INPUT, AnyToolChoice, Offer, ToolChoice, offers, past_call, with_tools
-from lastword.server.http.many import FIRST_FAULT, Many
+from lastword.wire.many import FIRST_FAULT, Many
+from lastword.wire.tool_definitions import ResponsesTools, function_name
+from lastword.wire.tools import INPUT, AnyToolChoice, Offer, ToolChoice, offers, past_call, with_tools
 
 _TEXTS = ("text", "input_text", "output_text", "refusal", "reasoning_text", "summary_text")
 _NOTHING_STORED = "this server stores no responses; send the whole conversation in input"

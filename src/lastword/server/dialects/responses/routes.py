@@ -18,7 +18,6 @@ from lastword.server.dialects import usage
 from lastword.server.dialects.blocks import Block, BlockWriter, Json, as_events, parsed_arguments, respond
 from lastword.server.dialects.responses.recent_items import RecentItems
 from lastword.server.dialects.responses.request import Item, ResponsesBody
-from lastword.server.dialects.tools import InputReader
 from lastword.server.http import admission, offload
 from lastword.server.http.encoding import lazy_list
 from lastword.server.http.errors import error_body
@@ -26,6 +25,7 @@ from lastword.server.http.generation import Generation
 from lastword.server.http.routing import TheService, new_router, sent_json
 from lastword.server.props import count_tokens
 from lastword.service import Service
+from lastword.wire.tools import InputReader
 
 router = new_router()
 _UNLESS_SENT: Json = {"tools": [], "tool_choice": "auto", "text": {"format": {"type": "text"}}, "reasoning": None}

@@ -1,0 +1,1 @@
+"""The corrections that a decoder applies, one rule in each module."""

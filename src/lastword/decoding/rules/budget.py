@@ -1,0 +1,62 @@
+"""When reasoning has to end, and the tokens that end it."""
+
+from __future__ import annotations
+
+from lastword.base.symbols import pieces
+from lastword.constraints.plan import Plan
+from lastword.core.request import Options
+from lastword.decoding.transcript import Transcript
+from lastword.turn.graph import Fork, Prose
+from lastword.turn.layout import call_triggers
+from lastword.turn.prompt.prompts import Prompter, thinking_switch
+
+ANSWER_SHARE = 4
+ANSWER_AT_MOST = 2048
+LAYOUT_TOKENS = 8
+
+
+class Budget:
+    def __init__(self, prompter: Prompter, plan: Plan, options: Options, limit: int) -> None:
+        format, vocabulary = prompter.format, prompter.vocabulary
+        assert format.reasoning
+        self._most = (
+            0
+            if thinking_switch(options) is False and not prompter.probes.has_switch
+            else options.reasoning_budget_tokens
+        )
+        close, gap = vocabulary.marked(format.reasoning.close), vocabulary.marked(format.reasoning.gap)
+        onward = close + gap + ("" if plan.tools else vocabulary.marked(format.answer.open[0]))
+        endings = (options.reasoning_budget_message + onward, onward, close.lstrip())
+        self._endings = [vocabulary.encode(text) for text in endings]
+        self._limit = limit
+        self._needed = plan.fewest_tokens if plan.binding else 0
+        # A model rarely finds the very shortest answer or its fewest tokens, and it adds a layout of its own.
+        kept = max(min(limit // ANSWER_SHARE, ANSWER_AT_MOST), self._needed * 3 // 2 + LAYOUT_TOKENS)
+        self._deadline = limit - kept - len(self._endings[0]) if plan.binding else limit
+        self.has_room = self._deadline > len(vocabulary.encode(vocabulary.marked(format.reasoning.open[0])))
+        """Whether reasoning can be opened and closed without costing the answer."""
+        triggers = call_triggers(format.calls, vocabulary.marked) if format.calls and plan.tools else []
+        framed = bool(format.answer.open[0])
+        openers = {first for text in triggers if framed and isinstance(first := pieces(text)[0], int)}
+        self.hasty = prompter.end_tokens | openers
+        """Tokens by which a model shows that it is done thinking, though it has not said so."""
+        self.call_triggers = [] if framed else triggers
+        """What may start a call inside reasoning, or be a mere mention of one."""
+        self.closing = self._endings[1]
+
+    def is_spent(self, transcript: Transcript, generated: int) -> bool:
+        return 0 <= self._most <= transcript.thoughts or generated >= self._deadline
+
+    def ending(self, transcript: Transcript, generated: int, with_message: bool) -> list[int]:
+        """Empty while the grammar allows none: inside a character, or where a client's grammar has its own ideas."""
+        fitting = with_message and generated + len(self._endings[0]) + self._needed <= self._limit
+        return next(filter(transcript.allows, self._endings if fitting else self._endings[-2:]), [])
+
+
+def reopens_reasoning(transcript: Transcript, text: str) -> bool:
+    """Whether `text` leaves no way on but into reasoning, in a format where that can come more than once."""
+    fork, written = transcript.parser.node, transcript.parser.pending + text
+    if not isinstance(fork, Fork):
+        return False
+    targets = [target for spelling, target in fork.edges.items() if spelling.startswith(written)]
+    return bool(targets) and all(isinstance(target, Prose) and target.is_reasoning for target in targets)

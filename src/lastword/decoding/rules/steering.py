@@ -1,0 +1,189 @@
+"""Help a model that wants to end something, and may not end it in that way.
+
+Its next best token is a poor guide to what it meant. Refused `"]`, it may go on with the string. Refused `]`, it may
+add items for ever, none of them the one that the list still needs.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lastword.base.symbols import MARK
+from lastword.decoding.endings import Endings
+from lastword.decoding.sampler import BANNED, Logits, Mask
+from lastword.decoding.transcript import Transcript
+from lastword.grammar.walk import TooCostly
+
+PATIENCE = 8
+"""How often an ending may be refused, with no progress in between, before we write the way to it."""
+_QUICK_BACKLOG = 48
+_ENDING_SIGN = re.compile(rb'["\]})]')
+_CANDIDATES = 200
+_COSTLY_CANDIDATES = 8
+_NEGLIGIBLE = 4.0
+"""Logits below the best token at which another is looked at only if no likelier one will do."""
+_AFTER_A_VALUE = re.compile(r"\s*[,\]}]|\s+\Z")
+_START = re.compile(rf"(?:{MARK.pattern}|.){{0,32}}", re.DOTALL)
+_BARE_VALUE = re.compile(r"\s*(?!None|null|nil|undefined)-?\w", re.IGNORECASE)
+_CLOSER = re.compile(r"\s*[\]})]")
+_STRINGS_AND_SIGNS = re.compile(
+    rf"""{MARK.pattern}.*?(?:\1|\Z)|"(?:[^"\\]|\\.?)*"?|'(?:[^'\\]|\\.?)*'?|(?P<sign>[][(){{}},])""", re.DOTALL
+)
+
+
+class _Debt(NamedTuple):
+    """A container that the model was not allowed to close, as it stood then or after a later comma."""
+
+    step: int
+    offset: int
+    """Where in that step's text."""
+    commas: int
+    """How many more commas it needs from there."""
+    ending: str
+    places: list[int]
+    """The shortest ending where the model wanted to close, and the container's commas in it."""
+
+    def is_met_by(self, text: str) -> bool:
+        """Whether the rest of a turn has only the commas that are needed. Its known far end is not read again."""
+        far = self.commas - 2
+        if far > 0 and text.endswith(tail := self.ending[self.places[-far] :]):
+            return len(_commas(text.removesuffix(tail))[0]) + far <= self.commas
+        return len(_commas(text)[0]) <= self.commas
+
+
+class Steering:
+    def __init__(self, transcript: Transcript, endings: Endings) -> None:
+        self._transcript = transcript
+        self._vocabulary = transcript.plan.vocabulary
+        self._endings = endings
+        self._debts: list[_Debt] = []
+        """The last one stands. The others are for going back."""
+        self._stalls = 0
+        self._nearest: int | None = None
+        """The length of the shortest ending when the model last wanted to end."""
+        self._too_costly = False
+
+    def rewound(self, size: int) -> None:
+        while self._debts and self._debts[-1].step >= size:
+            self._debts.pop()
+        self._stalls, self._nearest = 0, None
+
+    def needs_time(self, wish: int, mask: Mask) -> bool:
+        """Whether `narrow` may have to follow a long stretch of the turn through the grammar first."""
+        if self._too_costly or wish in mask or self._endings.backlog <= _QUICK_BACKLOG:
+            return False
+        return wish in self._vocabulary.markers or bool(_ENDING_SIGN.search(self._vocabulary.pieces[wish]))
+
+    def narrow(self, wish: int, logits: Logits, mask: Mask) -> Mask:
+        """The tokens of `mask` that are nearest to what the model meant by `wish`, its likeliest token."""
+        transcript = self._transcript
+        refused = wish not in mask and not transcript.allows([wish])
+        if not (refused or self._debts) or self._too_costly or (transcript.steps and not transcript.steps[-1].whole):
+            return mask
+        try:
+            mask = self._toward_the_debt(logits, mask)
+            return self._after_refusal(wish, logits, mask) if refused else mask
+        except TooCostly:
+            self._too_costly = True
+            return mask
+
+    def _after_refusal(self, wish: int, logits: Logits, mask: Mask) -> Mask:
+        transcript = self._transcript
+        if wish in self._vocabulary.markers:
+            return self._once_stalled(logits, mask)
+        if not (scanner := transcript.scanner) or not scanner.open:
+            return mask
+        text = self._vocabulary.text(wish)
+        if scanner.in_string and '"' not in text:
+            return mask
+        if not (scanner.in_string or scanner.in_word) and _BARE_VALUE.match(text):
+            # It needs quotes, and is neither null nor the end. Before a key, the model's layout may come first.
+            is_key = scanner.open[-1].closer == "}" and scanner.open[-1].key is None
+            return self._only(lambda other: other.strip() == '"' or (is_key and other.isspace()), logits, mask)
+        allowed = self._allowed_start(text)
+        if scanner.in_string and '"' not in allowed:
+            return self._once_stalled(logits, mask)
+        if allowed.strip():
+            mask = self._only(lambda other: other.startswith(allowed.rstrip()), logits, mask)
+        elif scanner.in_word and _AFTER_A_VALUE.match(text):
+            mask = self._only(lambda other: bool(_AFTER_A_VALUE.match(other)), logits, mask)
+        in_string = (scanner.in_string + allowed.count('"')) % 2
+        if in_string or not _CLOSER.match(text, len(allowed)):
+            return mask
+        mask = self._only(lambda other: not other.isspace(), logits, mask)
+        if self._debts or not (ending := self._endings.shortest(len(transcript), allowed)):
+            return mask
+        places, _ = _commas(ending)
+        self._debts = [_Debt(len(transcript), len(allowed.rstrip()), len(places), ending, places)]
+        return self._toward_the_debt(logits, mask)
+
+    def _allowed_start(self, text: str) -> str:
+        starts = (text[:size] for size in range(len(text) - 1, 0, -1))
+        return next((start for start in starts if self._transcript.allows(self._vocabulary.encode(start))), "")
+
+    def _toward_the_debt(self, logits: Logits, mask: Mask) -> Mask:
+        """Each member that the model writes must be one that its container still needs. The values stay its own."""
+        if not self._debts:
+            return mask
+        point, debt = len(self._transcript), self._debts[-1]
+        written = "".join(step.text for step in self._transcript.steps[debt.step :])
+        commas, closed = _commas(written[debt.offset :])
+        if closed or len(commas) > debt.commas:
+            self._debts = []
+            return mask
+        if commas:  # From now on, read only what follows the last one.
+            step, offset = debt.step, debt.offset + commas[-1] + 1
+            while offset > (size := len(self._transcript.steps[step].text)):
+                step, offset = step + 1, offset - size
+            self._debts.append(debt._replace(step=step, offset=offset, commas=debt.commas - len(commas)))
+
+        def pays(text: str) -> bool:
+            so_far = (written + text)[debt.offset :]
+            if surplus := _commas(so_far)[0][debt.commas :]:  # A further member may come once nothing is owed.
+                before = text[: debt.offset + surplus[0] - len(written)]
+                return bool(_CLOSER.match(self._endings.shortest(point, before) or ""))
+            rest = self._endings.shortest(point, text)
+            return rest is None or debt.is_met_by(so_far + rest)
+
+        candidates = mask.top(logits, _COSTLY_CANDIDATES)
+        likely = [token for logit, token in candidates if logit > candidates[0][0] - _NEGLIGIBLE]
+        paying = [token for token in likely if pays(self._vocabulary.marked_text(token))]
+        if paying == likely:
+            return mask
+        paying = paying or [token for _, token in candidates if pays(self._vocabulary.marked_text(token))]
+        return mask.only(paying) if paying else self._along(self._endings.shortest(point) or "", logits, mask)
+
+    def _once_stalled(self, logits: Logits, mask: Mask) -> Mask:
+        if not (ending := self._endings.shortest(len(self._transcript))):
+            return mask
+        if self._nearest is not None and len(ending) >= self._nearest:
+            self._stalls += 1
+        self._nearest = len(ending)
+        return self._along(ending, logits, mask) if self._stalls >= PATIENCE else mask
+
+    def _along(self, ending: str, logits: Logits, mask: Mask) -> Mask:
+        first = self._vocabulary.encode(_START.match(ending)[0])[:1]  # type: ignore[index]
+        return mask.only(first) if first and first[0] in mask and logits[first[0]] > BANNED / 2 else mask
+
+    def _only(self, fits: Callable[[str], bool], logits: Logits, mask: Mask) -> Mask:
+        """The likeliest tokens whose text fits, if there are any that the client has not banned."""
+        candidates = (token for logit, token in mask.top(logits, _CANDIDATES) if logit > BANNED / 2)
+        fitting = [token for token in candidates if fits(self._vocabulary.marked_text(token))]
+        return mask.only(fitting) if fitting else mask
+
+
+def _commas(text: str) -> tuple[list[int], bool]:
+    """For text that starts inside a container: where that has commas of its own, and whether it closes."""
+    depth, places = 0, []
+    for found in _STRINGS_AND_SIGNS.finditer(text):
+        if found["sign"] == "," and depth == 0:
+            places.append(found.start())
+        elif found["sign"] in ("(", "[", "{"):
+            depth += 1
+        elif found["sign"] in (")", "]", "}"):
+            if depth == 0:
+                return places, True
+            depth -= 1
+    return places, False

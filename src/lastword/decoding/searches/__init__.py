@@ -1,0 +1,1 @@
+"""Work that needs the model to run beside the answer, in branches."""

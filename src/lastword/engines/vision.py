@@ -1,0 +1,115 @@
+"""Lay pictures out as spans, and encode each span once, off the engine's thread."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from cachetools import LRUCache
+
+from lastword.core.cells import Span
+from lastword.core.images import Picture
+from lastword.memory.backend import Abilities
+from lastword.scheduler.settings import Settings
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Pixels
+
+_KEPT_LAYOUTS = 4096
+
+
+class Tile(NamedTuple):
+    """A part of a picture that becomes one `Span`, whose fields these are."""
+
+    number: int
+    size: int
+    positions: int
+    is_indivisible: bool
+
+
+class Encoded(Protocol):
+    """What a back end feeds for a tile."""
+
+    @property
+    def num_bytes(self) -> int: ...
+
+
+class Scaled(Protocol):
+    """A picture as a projector wants it."""
+
+    pieces: list[int | Tile]
+    """Its tiles, among the tokens that frame them."""
+
+    def encode(self, tile: Tile) -> Encoded:
+        """Only one thread calls it."""
+
+
+class Projector(Protocol):
+    def scale(self, pixels: Pixels) -> Scaled:
+        """Any thread may call it. A `ValueError` says what is wrong with the picture."""
+
+
+class CachedVision:
+    def __init__(self, projector: Projector, abilities: Abilities, settings: Settings) -> None:
+        self.num_encoded = 0
+        self._projector = projector
+        self._largest_whole = min(abilities.micro_batch_size or abilities.pass_size, abilities.pass_size)
+        self._lock = threading.Lock()
+        self._layouts: LRUCache[bytes, Sequence[int | Tile]] = LRUCache(_KEPT_LAYOUTS)
+        self._scaled: LRUCache[bytes, Scaled] = LRUCache(settings.slots + 1)
+        """Those that wait for the encoder. They take tens of megabytes, so others are decoded again."""
+        most_bytes = settings.projection.cache_mib << 20
+        self._encoded: LRUCache[tuple[bytes, int], Encoded] = LRUCache(most_bytes, lambda each: each.num_bytes)
+        self._encoder = ThreadPoolExecutor(1, "lastword-projector")
+
+    def layout(self, picture: Picture) -> Sequence[int | Span]:
+        with self._lock:
+            pieces = self._layouts.get(picture.digest)
+        if pieces is None:
+            pieces = self._scale(picture).pieces
+            with self._lock:
+                if picture.is_cached:
+                    self._layouts[picture.digest] = pieces
+        return [self._span(picture, piece) if isinstance(piece, Tile) else piece for piece in pieces]
+
+    def _scale(self, picture: Picture) -> Scaled:
+        with self._lock:
+            scaled = self._scaled.get(picture.digest)
+        scaled = scaled or self._projector.scale(picture.decode())
+        with self._lock:
+            self._scaled[picture.digest] = scaled
+        return scaled
+
+    def _span(self, picture: Picture, tile: Tile) -> Span:
+        if tile.is_indivisible and tile.size > self._largest_whole:
+            raise ValueError(f"its {tile.size} tokens must fit one pass; raise -ub and -b, or lower --image-max-tokens")
+        digest = hashlib.sha256(picture.digest + tile.number.to_bytes(4)).digest()[:16]
+        return Span(0, tile.size, tile.positions, digest, partial(self._encode, picture, tile), tile.is_indivisible)
+
+    def _known(self, picture: Picture, tile: Tile) -> Encoded | None:
+        with self._lock:
+            return self._encoded.get((picture.digest, tile.number))
+
+    def _encode(self, picture: Picture, tile: Tile) -> Future[Encoded]:
+        if (known := self._known(picture, tile)) is None:
+            return self._encoder.submit(self._encode_now, picture, tile)
+        ready: Future[Encoded] = Future()
+        ready.set_result(known)
+        return ready
+
+    def _encode_now(self, picture: Picture, tile: Tile) -> Encoded:
+        if known := self._known(picture, tile):  # Another request asked for it first.
+            return known
+        encoded = self._scale(picture).encode(tile)
+        self.num_encoded += 1
+        with self._lock:
+            if picture.is_cached and encoded.num_bytes <= self._encoded.maxsize:
+                self._encoded[picture.digest, tile.number] = encoded
+        return encoded
+
+    def close(self) -> None:
+        self._encoder.shutdown(cancel_futures=True)

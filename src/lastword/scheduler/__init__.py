@@ -1,0 +1,1 @@
+"""Runs many decoders on one back end, in shared passes."""

@@ -1,0 +1,60 @@
+"""Share the time between streams and heavy requests, which would make every pass several times as long."""
+
+from __future__ import annotations
+
+from lastword.scheduler.sequence import Sequence
+
+_LONG_PROMPT = 512
+"""Tokens to read."""
+_MANY_CHOICES = 2
+_SHARE = 0.6
+"""The time that each heavy request may add to a stream's, as a share of it."""
+_MEMORY = 0.8
+
+
+def _is_heavy(sequence: Sequence) -> bool:
+    decoder = sequence.decoder
+    if sequence.in_prompt and decoder.prompt_size - decoder.meter.cached_tokens > _LONG_PROMPT:
+        return True
+    return decoder.task.request.choices > _MANY_CHOICES
+
+
+class TimeShare:
+    """Heavy requests sit out passes for as long as they have had more than their share."""
+
+    def __init__(self) -> None:
+        self.resumes_at = 0.0
+        self._has_streams = False
+        self._light_seconds = 0.0
+        """A recent step of streams without heavy requests."""
+        self._num_heavy = 0
+        """In the latest pass."""
+
+    def choose(self, running: list[Sequence], now: float) -> list[Sequence]:
+        """Those that may go into the next pass."""
+        light: list[Sequence] = []
+        heavy: list[Sequence] = []
+        for sequence in running:
+            (heavy if _is_heavy(sequence) else light).append(sequence)
+        self._has_streams = any(sequence.is_streaming for sequence in light)
+        if self._has_streams and now < self.resumes_at:
+            heavy = []
+        self._num_heavy = len({id(sequence.decoder.task) for sequence in heavy if not sequence.away})
+        return [sequence for sequence in (running if heavy else light) if not sequence.away]
+
+    @staticmethod
+    def wants_short_passes(running: list[Sequence]) -> bool:
+        """Whether a stream is under way, or is about to start beside a heavy request."""
+        streams = [sequence for sequence in running if sequence.decoder.streams]
+        if any(sequence.is_streaming for sequence in streams):
+            return True
+        return not all(map(_is_heavy, streams)) and any(map(_is_heavy, running))
+
+    def charge(self, began: float, seconds: float) -> None:
+        """After that pass."""
+        if self._has_streams and self._num_heavy:
+            added = max(seconds - self._light_seconds, 0.0)
+            start = max(self.resumes_at, began - self._light_seconds)
+            self.resumes_at = start + added + added / (_SHARE * self._num_heavy)
+        elif self._has_streams:
+            self._light_seconds = _MEMORY * self._light_seconds + (1 - _MEMORY) * seconds

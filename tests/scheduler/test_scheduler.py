@@ -1,0 +1,207 @@
+"""The scheduler on a back end of plain lists, whose logits depend on all that a sequence holds."""
+
+import random
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from support.toy_backend import KINDS, Rig
+
+from lastword.core.cells import Span
+from lastword.core.events import Failed
+from lastword.core.request import Gbnf, JsonSchema
+from lastword.drafting.drafts import Guess
+from lastword.scheduler import scheduler
+
+LETTERS = {"type": "array", "items": {"type": "string", "pattern": "^[a-z]$"}, "uniqueItems": True, "minItems": 12}
+
+
+class Oracle:
+    """A drafter that is often right, and that keeps its own copy of each slot from what it is told."""
+
+    def __init__(self):
+        self.held, self.pick = {}, random.Random(0)
+
+    def guess(self, wanted, market):
+        return [[Guess(self.pick.choice(b"ab"), 0.9, "oracle")] for _ in wanted]
+
+    def observe(self, runs, output):
+        for run in runs:
+            self.held.setdefault(run.sequence, []).extend(run.cells)
+
+    def cut(self, slot, size):
+        self.held[slot] = self.held.get(slot, [])[:size]
+
+    def copy(self, source, target):
+        self.held[target] = list(self.held[source])
+
+
+def words(seed, count):
+    return tuple(random.Random(seed).choices(range(97, 123), k=count))
+
+
+def test_it_imports_no_engine_library():
+    check = "import sys, lastword.scheduler.scheduler; sys.exit('llama_cpp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_crowd_gets_the_replies_of_lone_runs(kind, overlaps):
+    wishes = [
+        {
+            "prompt": words(number % 3, 60) + words(number, 5),
+            "constraint": [None, JsonSchema(LETTERS), JsonSchema({"type": "string"})][number % 3],
+            "stop": ("zz",),
+            "seed": number,
+            "max_tokens": 70,
+            "on_length": ["cut", "close"][number % 2],
+            "stream": number % 4 > 1,
+        }
+        for number in range(12)
+    ]
+    with Rig("attention", slots=1) as alone:
+        expected = [alone.ask(**wish).content for wish in wishes]
+    with Rig(kind, overlaps, drafter=(oracle := Oracle()), pool_size=300) as rig:
+        replies = rig.ask_all(wishes) + [rig.ask(**wish) for wish in wishes[:4]]
+    assert [reply.content for reply in replies] == expected + expected[:4]
+    assert rig.engine.preemptions > 0
+    assert sum(reply.finished.meter.accepted for reply in replies) > 0
+    assert all(oracle.held.get(slot.id, []) == slot.cells for slot in rig.engine._slots.all)
+
+
+def test_a_pass_is_launched_before_the_decoder_has_taken_its_token():
+    with Rig("attention", overlaps=True) as rig:
+        (decoder,), ahead = rig.prepare(prompt=words(0, 5), max_tokens=40), []
+        rig.backend.on_launch = lambda runs: ahead.append(runs[0].position == len(decoder.tokens))
+        rig.start([decoder]).result()
+    assert sum(ahead) == 39
+
+
+def test_a_slow_sequence_sits_out_while_another_finishes():
+    with Rig("attention") as rig:
+        (slow,) = rig.prepare(prompt=words(0, 5), constraint=Gbnf("root ::= [a-z]{30} [0-9]"), max_tokens=40)
+        blocked, free, mask = threading.Event(), threading.Event(), slow.mask
+
+        def stuck_on_a_worker():
+            if threading.current_thread() is rig.engine._thread:
+                until = time.thread_time() + 0.1  # Slowness is judged by processor time.
+                while time.thread_time() < until:
+                    pass
+            else:
+                blocked.set()
+                assert free.wait(60)
+            return mask()
+
+        slow.mask = stuck_on_a_worker
+        later = rig.start([slow])
+        assert blocked.wait(60)
+        assert rig.ask(prompt=words(1, 5), max_tokens=50).finished.completion_tokens == 50
+        assert not slow.done
+        free.set()
+        assert later.result().finished.reason == "stop"
+
+
+def test_closing_is_not_done_on_the_loops_thread():
+    with Rig("attention") as rig:
+        (decoder,) = rig.prepare(
+            prompt=words(0, 5), constraint=Gbnf('root ::= [a-z]+ "!!!!!!!"'), max_tokens=20, on_length="close"
+        )
+        threads, close = [], decoder._closer.close
+        decoder._closer.close = lambda: threads.append(threading.current_thread()) or close()
+        assert rig.start([decoder]).result().content.endswith("!!!!!!!")
+    assert len(threads) == 1
+    assert threads[0] is not rig.engine._thread
+
+
+@pytest.mark.parametrize("heavy_seconds", [1.2, 10])
+def test_a_long_prompt_takes_only_its_share_of_a_streams_time(heavy_seconds, monkeypatch):
+    steps = [(1, 1)]
+
+    def pass_time(runs):
+        steps.append((heavy_seconds if any(len(run.cells) > 5 for run in runs) else 1, len(runs)))
+
+    def clock():
+        return sum(seconds for seconds, _ in steps)
+
+    monkeypatch.setattr(scheduler, "time", SimpleNamespace(perf_counter=clock, thread_time=lambda: 0))
+    with Rig("attention") as rig:
+        rig.backend.on_launch = pass_time
+        rig.ask(prompt=words(0, 5), max_tokens=30, stream=True)
+        stream = {"prompt": words(1, 5), "max_tokens": 400, "stream": True}
+        rig.ask_all([stream, {"prompt": words(2, 1000), "max_tokens": 1}])
+    shared = [index for index, (_, num_runs) in enumerate(steps) if num_runs == 2]
+    meanwhile = steps[shared[0] : shared[-1]]
+    assert sum(seconds for seconds, _ in meanwhile) < 1.7 * len(meanwhile)
+    if heavy_seconds < 1.6:
+        assert all(num_runs == 2 for _, num_runs in meanwhile)
+
+
+def test_a_job_that_waits_for_a_prefix_holds_up_no_other():
+    long = words(0, 200)
+    with Rig("attention", pass_size=16) as rig:
+        rig.ask_all([{"prompt": prompt, "max_tokens": 1} for prompt in ((*long, 97), (*long, 98), words(1, 5))])
+    first_pass = rig.backend.passes[0]
+    assert words(1, 5) in [tuple(run.cells) for run in first_pass]
+    assert rig.backend.cells_fed < 250
+
+
+@pytest.mark.parametrize("kind", ["recurrent", "window"])
+def test_a_retry_feeds_about_what_it_takes_back(kind):
+    wish = {"prompt": words(0, 400), "constraint": JsonSchema(LETTERS | {"minItems": 20}), "temperature": 0}
+    with Rig("attention") as cuttable, Rig(kind) as other:
+        assert other.ask(**wish).content == cuttable.ask(**wish).content
+    assert cuttable.backend.cuts > 20
+    assert other.backend.cells_fed < 3 * cuttable.backend.cells_fed
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_span_is_fed_whole_and_reused_only_for_the_same_media(kind):
+    def ask(rig, digest, question):
+        (decoder,) = rig.prepare(prompt=words(0, 20), max_tokens=10)
+        span = Span(start=20, size=30, positions=6, digest=digest)
+        prompt = [*words(0, 20), *span.cells(), *words(question, 12)]
+        return rig.start([type(decoder)(replace(decoder.task, prompt=prompt, spans=(span,)))]).result()
+
+    with Rig(kind, pass_size=32, slots=1) as rig:
+        replies = [ask(rig, digest, question) for digest, question in [(b"a", 1), (b"a", 1), (b"b", 1)]]
+    assert replies[0].content == replies[1].content != replies[2].content
+    cached = [reply.finished.meter.cached_tokens for reply in replies]
+    assert cached[1] >= 50
+    assert cached[2] <= 20
+    media = [run for runs in rig.backend.passes for run in runs if min(run.cells) < 0]
+    assert [(run.position, len(run.cells), run.media.span.digest) for run in media] == [(20, 30, b"a"), (20, 30, b"b")]
+
+
+def test_no_drafter_is_asked_where_no_draft_can_pay():
+    asked = []
+
+    class Counting(Oracle):
+        def guess(self, wanted, market):
+            asked.append(wanted)
+            return super().guess(wanted, market)
+
+    with Rig("attention", drafter=Counting()) as rig:
+        rig.engine._pacer.is_worth = lambda *_: False
+        rig.ask(prompt=words(0, 5), max_tokens=20)
+    assert asked == []
+
+
+def test_a_drafters_failure_costs_no_request():
+    class Broken(Oracle):
+        def guess(self, wanted, market):
+            raise ValueError("broken on purpose")
+
+    with Rig("attention", drafter=Broken()) as rig:
+        assert rig.ask(prompt=words(0, 5), max_tokens=5).finished.completion_tokens == 5
+
+
+def test_a_failed_pass_ends_every_job():
+    with Rig("attention") as rig:
+        rig.backend.on_launch = lambda runs: 1 / 0
+        assert isinstance(rig.start(rig.prepare(prompt=words(0, 5))).events()[-1], Failed)
+        assert rig.engine.failure.startswith("the engine has stopped")
