@@ -14,7 +14,6 @@ from types import SimpleNamespace
 import numpy as np
 
 from lastword.core.request import JsonSchema, Message, Options, Request, Tool
-from lastword.decoding.rows import Row
 from lastword.engines.llama.model import LoadedModel
 from lastword.service import Service
 
@@ -40,7 +39,8 @@ def step_seconds(decoders, steps):
         for decoder in decoders:
             logits = rows[step % len(rows)].copy()
             began = time.perf_counter()
-            decoder.advance(Row(logits))
+            if pick := decoder.choose(logits):
+                decoder.commit(pick)
             decoder.take_events()
             seconds.append(time.perf_counter() - began)
     return seconds

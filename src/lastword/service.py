@@ -18,9 +18,9 @@ from lastword.core.errors import ContextError, NotSupportedError, RequestError, 
 from lastword.core.events import Event
 from lastword.core.lifetime import Lifetime
 from lastword.core.request import JsonSchema, Message, Options, Presets, Request
+from lastword.decoding.budget import Budget
 from lastword.decoding.decoder import Decoder
 from lastword.decoding.endings import FUEL
-from lastword.decoding.rules.budget import Budget
 from lastword.decoding.sampler import needs_a_chain
 from lastword.decoding.task import Task
 from lastword.engines import Engine
@@ -164,6 +164,7 @@ class Service:
             prompt=prompt.tokens,
             continued=continued,
             limit=limit,
+            context_size=context_size,
             ends=self.prompter.end_tokens,
             stops=self._stops(request),
             bias=self._bias(request, options),

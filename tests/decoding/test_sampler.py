@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from lastword.core.request import Options
-from lastword.decoding.rows import Row, rank
-from lastword.decoding.sampler import Mask, Sampler
+from lastword.decoding.sampler import Mask, Sampler, top
 
 SIZE = 12_032
 
@@ -65,16 +64,8 @@ def test_penalties_look_back_over_their_window():
 
 
 @pytest.mark.parametrize("levels", [3, 100_000])
-def test_ranking_rows_together_changes_no_choice(levels):
-    random = np.random.default_rng(5)
-    logits = (random.integers(0, levels, (6, SIZE + 7)) * 8 / levels).astype(np.float32)
-    logits[1, -3], logits[2, :10] = 9, 8.5
-    rows = list(map(Row, logits))
-    rank(rows)
-    for row in rows:
-        ranked = sorted(zip(row.logits.tolist(), range(SIZE + 7), strict=True), key=lambda pair: -pair[0])
-        assert row.leaders == ranked[: len(row.leaders)]
-        assert len(row.leaders) >= (40 if levels > 3 else 0)
-        mask = mask_of(random.random(SIZE + 32) < 0.95)
-        together, alone = (Sampler(Options(seed=1), {}, 0) for _ in range(2))
-        assert all(together.sample(row.logits, mask, row.leaders) == alone.sample(row.logits, mask) for _ in range(20))
+@pytest.mark.parametrize("best", [0, SIZE // 2, SIZE + 4])
+def test_the_likeliest_tokens_are_those_of_a_sort(levels, best):
+    logits = np.random.default_rng(5).integers(0, levels, SIZE + 7).astype(np.float32)
+    logits[best] = levels
+    assert top(logits, 40).tolist() == np.argsort(-logits, kind="stable")[:40].tolist()

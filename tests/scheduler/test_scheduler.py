@@ -9,35 +9,15 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from support.toy_backend import KINDS, Rig
+from support.toy_backend import KINDS, Oracle, Rig
 
 from lastword.core.cells import Span
 from lastword.core.events import Failed
 from lastword.core.request import Gbnf, JsonSchema
-from lastword.drafting.drafts import Guess
+from lastword.decoding.rules.closing import Closing
 from lastword.scheduler import scheduler
 
 LETTERS = {"type": "array", "items": {"type": "string", "pattern": "^[a-z]$"}, "uniqueItems": True, "minItems": 12}
-
-
-class Oracle:
-    """A drafter that is often right, and that keeps its own copy of each slot from what it is told."""
-
-    def __init__(self):
-        self.held, self.pick = {}, random.Random(0)
-
-    def guess(self, wanted, market):
-        return [[Guess(self.pick.choice(b"ab"), 0.9, "oracle")] for _ in wanted]
-
-    def observe(self, runs, output):
-        for run in runs:
-            self.held.setdefault(run.sequence, []).extend(run.cells)
-
-    def cut(self, slot, size):
-        self.held[slot] = self.held.get(slot, [])[:size]
-
-    def copy(self, source, target):
-        self.held[target] = list(self.held[source])
 
 
 def words(seed, count):
@@ -77,7 +57,7 @@ def test_a_crowd_gets_the_replies_of_lone_runs(kind, overlaps):
 def test_a_pass_is_launched_before_the_decoder_has_taken_its_token():
     with Rig("attention", overlaps=True) as rig:
         (decoder,), ahead = rig.prepare(prompt=words(0, 5), max_tokens=40), []
-        rig.backend.on_launch = lambda runs: ahead.append(runs[0].position == len(decoder.tokens))
+        rig.backend.on_launch = lambda runs: ahead.append(runs[0].position == len(decoder.transcript.tokens))
         rig.start([decoder]).result()
     assert sum(ahead) == 39
 
@@ -106,13 +86,13 @@ def test_a_slow_sequence_sits_out_while_another_finishes():
         assert later.result().finished.reason == "stop"
 
 
-def test_closing_is_not_done_on_the_loops_thread():
+def test_closing_is_not_done_on_the_loops_thread(monkeypatch):
     with Rig("attention") as rig:
         (decoder,) = rig.prepare(
             prompt=words(0, 5), constraint=Gbnf('root ::= [a-z]+ "!!!!!!!"'), max_tokens=20, on_length="close"
         )
-        threads, close = [], decoder._closer.close
-        decoder._closer.close = lambda: threads.append(threading.current_thread()) or close()
+        threads, close = [], Closing._close
+        monkeypatch.setattr(Closing, "_close", lambda rule: threads.append(threading.current_thread()) or close(rule))
         assert rig.start([decoder]).result().content.endswith("!!!!!!!")
     assert len(threads) == 1
     assert threads[0] is not rig.engine._thread

@@ -1,5 +1,6 @@
 """A `Backend` with no library behind it, which checks how it is used, and a service on top of it."""
 
+import random
 import zlib
 from contextlib import ExitStack
 from queue import SimpleQueue
@@ -9,6 +10,7 @@ import numpy as np
 from lastword.core.events import Failed, Finished, join
 from lastword.core.request import Options, Request
 from lastword.core.vocabulary import Vocabulary
+from lastword.drafting.drafts import Guess
 from lastword.drafting.pacing import Pacer
 from lastword.engines import ModelFacts
 from lastword.engines.local import LocalEngine
@@ -25,9 +27,9 @@ _VOCABULARY = Vocabulary.of_bytes(["<|im_start|>"], "<|im_end|>")
 class ToyBackend:
     """A sequence is a list of `(position, cell)`. Its logits are seeded by all of that list."""
 
-    def __init__(self, kind, pool_size, pass_size):
+    def __init__(self, kind, pool_size, pass_size, scratch=0):
         rollback = _ROLLBACK if kind == "recurrent" else None
-        self.abilities = Abilities(pool_size, pool_size, pass_size, 32, kind == "attention", rollback, 0)
+        self.abilities = Abilities(pool_size, pool_size, pass_size, 32, kind == "attention", rollback, 0, True, scratch)
         self.passes, self.cuts, self.on_launch = [], 0, lambda runs: None
         self._kind, self._held, self._next, self._oldest, self._undo = kind, {}, {}, {}, {}
         self._rows = None
@@ -112,6 +114,26 @@ def _logits(held):
     return logits
 
 
+class Oracle:
+    """A drafter that is often right, and that keeps its own copy of each slot from what it is told."""
+
+    def __init__(self):
+        self.held, self.pick = {}, random.Random(0)
+
+    def guess(self, wanted, market):
+        return [[Guess(self.pick.choice(b"ab"), 0.9, "oracle")] for _ in wanted]
+
+    def observe(self, runs, output):
+        for run in runs:
+            self.held.setdefault(run.sequence, []).extend(run.cells)
+
+    def cut(self, slot, size):
+        self.held[slot] = self.held.get(slot, [])[:size]
+
+    def copy(self, source, target):
+        self.held[target] = list(self.held[source])
+
+
 class _Started:
     def __init__(self):
         self.arrived = SimpleQueue()
@@ -129,8 +151,8 @@ class _Started:
 class Rig:
     """Whether passes overlap, and whether drafts pay, depend on timing; so here they are set."""
 
-    def __init__(self, kind, overlaps=False, drafter=None, pool_size=4096, pass_size=64, slots=4):
-        self.backend = ToyBackend(kind, pool_size, pass_size)
+    def __init__(self, kind, overlaps=False, drafter=None, pool_size=4096, pass_size=64, slots=4, scratch=0):
+        self.backend = ToyBackend(kind, pool_size, pass_size, scratch)
         settings = Settings(slots=slots, lookup_drafts=False)
         self.engine = LocalEngine(
             ModelFacts("toy", _VOCABULARY, None, {}), self.backend, drafter, settings, ExitStack()

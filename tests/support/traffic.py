@@ -9,12 +9,14 @@ import numpy as np
 
 from lastword.core.events import Failed, Finished
 from lastword.core.request import JsonSchema, Options, Request
+from lastword.decoding.branch import RunningBranch
 from lastword.decoding.decoder import Decoder
-from lastword.drafting.drafts import Drafting, Guess, Market, Odds
+from lastword.drafting.drafts import DraftCosts, Drafting, Guess, HitRates
 from lastword.drafting.lookup import Lookup
 from lastword.engines.llama.backend import LlamaBackend
 from lastword.engines.llama.model import LoadedModel
 from lastword.memory.backend import Run
+from lastword.scheduler.sequence import Sequence
 from lastword.scheduler.settings import Settings
 from lastword.service import Service
 from support.servers import eager, engine_for
@@ -34,20 +36,25 @@ class Traffic:
         self.rows, self.happened = [], Counter()
         self.histories = [self.words(50)]
         self.cancels = {}
-        choose, advance = Decoder.choose, Decoder.advance
+        choose, commit, verify = Decoder.choose, Decoder.commit, Sequence.verify
 
         def watched_choose(decoder, row):
-            self.rows.append((tuple(decoder.tokens), row.logits.copy()))
-            if decoder.generated > 4 and (cancel := self.cancels.pop(decoder, None)):
+            self.rows.append((tuple(decoder.transcript.tokens), row.copy()))
+            if decoder.transcript.generated > 4 and (cancel := self.cancels.pop(decoder, None)):
                 cancel()
             return choose(decoder, row)
 
-        def watched_advance(decoder, row, drafted=None):
-            size = len(decoder.tokens)
-            advance(decoder, row, drafted)
-            self.happened["retry"] += len(decoder.tokens) <= size and not decoder.done
-            self.happened["rejection in a crowd"] += self.num_drafting > 1 and drafted not in (None, decoder.tokens[-1])
-            self.happened["end on a rejected draft"] += decoder.done and drafted not in (None, decoder.tokens[-1])
+        def watched_commit(decoder, pick, origin="sampled"):
+            size = len(decoder.transcript.tokens)
+            commit(decoder, pick, origin)
+            self.happened["retry"] += len(decoder.transcript.tokens) <= size and not decoder.done
+
+        def watched_verify(sequence, rows):
+            outcomes = verify(sequence, rows)
+            is_rejected = len(rows) > 1 and not all(was_right for _, was_right in outcomes)
+            self.happened["rejection in a crowd"] += is_rejected and self.num_drafting > 1
+            self.happened["end on a rejected draft"] += is_rejected and sequence.decoder.done
+            return outcomes
 
         def guesses(lookup, drafted, lookahead):
             """Often right, since the bias below favours these tokens."""
@@ -60,7 +67,8 @@ class Traffic:
         launch, service.engine._backend.launch = service.engine._backend.launch, watched_launch
         self.guesser = random.Random(1)
         monkeypatch.setattr(Decoder, "choose", watched_choose)
-        monkeypatch.setattr(Decoder, "advance", watched_advance)
+        monkeypatch.setattr(Decoder, "commit", watched_commit)
+        monkeypatch.setattr(Sequence, "verify", watched_verify)
         monkeypatch.setattr(Lookup, "guesses", guesses)
         eager(service)
 
@@ -95,7 +103,7 @@ class Traffic:
             if isinstance(end, Finished):
                 self.happened["reuse"] += end.meter.cached_tokens > 0
                 self.happened["accepted draft"] += end.meter.accepted > 0
-        self.histories.append(tuple(started[0].tokens))
+        self.histories.append(tuple(started[0].transcript.tokens))
 
     def play_all(self, rounds):
         for number in range(rounds):
@@ -104,6 +112,23 @@ class Traffic:
             self.play(["stop" if number % 2 else "continuation"])
         self.play(["crowd", "guards", "cancel"])
         self.happened["preemption"] = self.service.engine.preemptions
+
+
+def watch_branches(monkeypatch):
+    """Lists each row that a branch is shown, with the tokens that it follows."""
+    rows, parents, start, advance = [], {}, Decoder._resume_search, RunningBranch.advance
+
+    def watched_start(decoder):
+        start(decoder)
+        parents.update((branch, decoder.transcript.tokens[: branch.start]) for branch in decoder.branches)
+
+    def watched_advance(branch, row):
+        rows.append(((*parents[branch], *branch.tokens), row.copy()))
+        advance(branch, row)
+
+    monkeypatch.setattr(Decoder, "_resume_search", watched_start)
+    monkeypatch.setattr(RunningBranch, "advance", watched_advance)
+    return rows
 
 
 def assert_rows_are_cold(path, rows, context_size=256):
@@ -129,7 +154,7 @@ def watch_head(drafter):
 
     def watched_guess(wanted, market):
         for each in wanted:
-            tokens[each.slot] = tuple(each.decoder.tokens[: drafter._memory.size(each.slot) + 1])
+            tokens[each.slot] = tuple(each.transcript.tokens[: drafter._memory.size(each.slot) + 1])
         # So that it is asked even where another drafter is sure.
         chances = [each.best_chance for each in wanted]
         for each in wanted:
@@ -173,6 +198,6 @@ def assert_head_is_cold(model, settings, seen, count):
                 drafter.observe(runs, backend.collect())
                 # A constraint makes DFlash2 give its logits.
                 [decoder] = service.prepare(Request(prompt=tokens, constraint=DISTINCT if outputs == "all" else None))
-                decoder.tokens[:] = tokens
-                drafter.guess([Drafting(0, decoder, Odds(), 3)], Market(1.0))
+                decoder.transcript.tokens[:] = tokens
+                drafter.guess([Drafting(0, decoder.transcript, HitRates(), 3)], DraftCosts(1.0))
                 np.testing.assert_allclose(rows, cold.pop()[2], atol=0.05, err_msg=str(tokens))

@@ -51,6 +51,11 @@ def background() -> Iterator[None]:
         _thread.in_background = before
 
 
+def is_competing() -> bool:
+    """Whether this thread does background work while a loop is running."""
+    return bool(_claims) and _thread.in_background
+
+
 def give_way() -> None:
     """It costs next to nothing outside `background()`, or while no loop is running."""
     if not _claims or not _thread.in_background or time.perf_counter() < _thread.slice_ends:

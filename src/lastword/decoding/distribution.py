@@ -1,4 +1,4 @@
-"""What is kept of one row of logits."""
+"""What is kept of one row of logits: the likeliest tokens, allowed and forbidden, with their probabilities."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MOST_KEPT = {True: 24, False: 128}
 _MOST_FORBIDDEN = 8
 
 
-class Odds(NamedTuple):
+class Distribution(NamedTuple):
     allowed: dict[int, float]
     """The likeliest tokens that are allowed, each with its share of all that are."""
     forbidden: dict[int, float]
@@ -24,7 +24,7 @@ class Odds(NamedTuple):
     """Of the whole vocabulary."""
 
 
-def odds_of(logits: Logits, mask: Mask, chosen: int | None = None) -> Odds:
+def distribution_of(logits: Logits, mask: Mask, chosen: int | None = None) -> Distribution:
     """`chosen` is kept however unlikely it is."""
     best = mask.best(logits)
     is_notable = logits > logits[best] - _NEGLIGIBLE
@@ -35,7 +35,12 @@ def odds_of(logits: Logits, mask: Mask, chosen: int | None = None) -> Odds:
     kept = allowed[top(logits[allowed], _MOST_KEPT[mask.is_wide])].tolist() + ([] if chosen is None else [chosen])
     wished = forbidden[top(logits[forbidden], _MOST_FORBIDDEN)].tolist()
     shares, of_all = _shares(logits, [best, *kept], allowed), _shares(logits, [best, *wished], ids)
-    return Odds(shares, {token: of_all[token] for token in wished}, of_all[best] / shares[best])
+    return Distribution(shares, {token: of_all[token] for token in wished}, of_all[best] / shares[best])
+
+
+def logprob_of(logits: Logits, token: int) -> float:
+    best = logits.max()
+    return float(logits[token] - best - np.log(np.exp(logits[logits >= best - _NEGLIGIBLE] - best).sum()))
 
 
 def _shares(logits: Logits, tokens: list[int], among: Ids) -> dict[int, float]:

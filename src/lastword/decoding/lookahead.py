@@ -1,4 +1,4 @@
-"""Try tokens against a decoder's grammar, without the decoder taking them."""
+"""Try tokens against a turn's grammar, without adding them to the turn."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MARKER = b"\xff"
 
 
 class Lookahead:
-    """It borrows the decoder's own matcher, so close it before the decoder goes on."""
+    """It borrows the transcript's own matcher, so close it before the decoder goes on."""
 
     def __init__(self, matcher: LLMatcher, ends: Collection[int]) -> None:
         self._matcher = matcher

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from lastword.decoding.rule import Rewind, Rule
 from lastword.decoding.scanner import Path
 from lastword.decoding.transcript import Step, Transcript
 
@@ -24,10 +25,10 @@ class _Attempt(NamedTuple):
 
     @property
     def regret(self) -> float:
-        return sum(step.regret for step in self.steps)
+        return sum(step.pick.regret for step in self.steps)
 
 
-class Retries:
+class Retries(Rule):
     """Each further attempt follows the first one up to a fork, and may not take its token there."""
 
     def __init__(self, transcript: Transcript) -> None:
@@ -41,18 +42,28 @@ class Retries:
         self._taken: set[tuple[int, int]] = set()
         """The tokens that attempts have taken at their forks."""
         self._count = 0
+        self._is_going_back = False
 
     def banned(self) -> set[int]:
         if self.start is None or not self._forks or self.start + self._forks[0] != len(self._transcript):
             return set()
         return {token for fork, token in self._taken if fork == self._forks[0]}
 
-    def rewound(self) -> None:
-        """Stop watching the string, because somebody else has gone back or because it is settled."""
+    @property
+    def hold(self) -> int | None:
+        scanner = self._transcript.scanner
+        is_watching = self._transcript.in_data and scanner and scanner.document.compiled.root.watched
+        return len(self._transcript) if self.start is None and is_watching else self.start
+
+    def rewound(self, size: int) -> None:
+        if not self._is_going_back:
+            self._stop_watching()
+        self._is_going_back = False
+
+    def _stop_watching(self) -> None:
         self.start, self._attempts, self._forks, self._taken = None, [], [], set()
 
-    def review(self) -> int | None:
-        """Call it after each choice. It may rewind the transcript, and then returns how many steps were kept."""
+    def after_token(self) -> Rewind | None:
         transcript, start = self._transcript, self.start
         if start is None:
             self._watch()
@@ -71,28 +82,26 @@ class Retries:
             self._attempts.append(attempt)
         return self._go_on(start, attempt)
 
-    def skip(self) -> int:
-        """For when the fork that is being tried has no other token. It rewinds as `review` does."""
-        assert self.start is not None
-        start = self.start
+    def at_dead_end(self) -> Rewind | None:
+        """The fork that is being tried has no other token."""
+        if self.start is None or not self.banned():
+            return None
         del self._forks[0]
-        self._go_on(start, _Attempt([], []))
-        return start
+        return self._go_on(self.start, _Attempt([], []))
 
-    def _go_on(self, start: int, attempt: _Attempt) -> int | None:
+    def _go_on(self, start: int, attempt: _Attempt) -> Rewind | None:
         """To the next fork, or else to the best attempt. `attempt` is what the transcript holds now."""
         if self._forks and self._count < MOST_RETRIES:
             self._count += 1
             first, fork = self._attempts[0], self._forks[0]
             return self._go_back(start, _Attempt(first.tokens[:fork], first.steps[:fork]))
         best = self._attempts[-1] if self._attempts else attempt
-        self.rewound()
+        self._stop_watching()
         return None if best is attempt else self._go_back(start, best)
 
-    def _go_back(self, start: int, attempt: _Attempt) -> int:
-        self._transcript.rewind(start)
-        self._transcript.replay(attempt.tokens, attempt.steps)
-        return start
+    def _go_back(self, start: int, attempt: _Attempt) -> Rewind:
+        self._is_going_back = True
+        return Rewind(start, steps=attempt.steps)
 
     def _is_open(self) -> bool:
         scanner = self._transcript.scanner
@@ -111,6 +120,6 @@ class Retries:
 
 def _forks(attempt: _Attempt) -> list[int]:
     """The model's choices up to where it was overruled in mid-value. There are none if it was not."""
-    overruled = next((index for index, step in enumerate(attempt.steps) if index and step.overruled), -1)
+    overruled = next((index for index, step in enumerate(attempt.steps) if index and step.pick.overruled), -1)
     choices = [index for index in range(overruled + 1) if attempt.steps[index].origin != "forced"]
     return choices[:1] + choices[:_FORKS]  # The first token matters most, so it is tried twice.

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from lastword.core.errors import LastwordError
 from lastword.core.request import SAMPLERS, Options
-from lastword.decoding.rows import LEADERS
 
 Logits = NDArray[np.float32]
 Weights = NDArray[np.float64]
@@ -26,7 +25,8 @@ _ANY_BIT = re.compile(b"[^\0]")
 _FEW = 200
 _GLANCE = 1024
 """Bytes at the start of a mask, which tell whether it allows most tokens."""
-_COLUMNS = 1024
+_SHORT_LIST = 1024
+_TABLE_ROWS = 32
 _SPARE = 24
 """How many of the likeliest tokens a mask may refuse before it has to be applied to all."""
 _NEGLIGIBLE = 25.0
@@ -91,34 +91,35 @@ class Mask:
     def top(self, logits: Logits, count: int) -> list[tuple[float, int]]:
         """The best `count` allowed tokens with their logits, best first; among equals, the lowest id."""
         if self._ids is None and self.is_wide:
-            ids = _leaders(logits, count + _SPARE)
+            ids = _candidates(logits, count + _SPARE)
             if len(found := self.among(zip(logits[ids].tolist(), ids.tolist(), strict=True))) >= count:
                 return sorted(found, key=itemgetter(0), reverse=True)[:count]
         ids = self.ids()
         scores = logits[ids]
-        best = (-scores).argsort(kind="stable")[:count] if len(ids) <= _COLUMNS else top(scores, count)
+        best = (-scores).argsort(kind="stable")[:count] if len(ids) <= _SHORT_LIST else top(scores, count)
         return [pair for pair in zip(scores[best].tolist(), ids[best].tolist(), strict=True) if pair[0] != -math.inf]
 
 
 def top(scores: Logits, count: int) -> Ids:
-    return _ranked(scores, _leaders(scores, count), count)
+    return _ranked(scores, _candidates(scores, count), count)
 
 
 def _ranked(scores: Logits, ids: Ids, count: int) -> Ids:
     return ids[np.argsort(-scores[ids], kind="stable")[:count]]
 
 
-def _leaders(scores: Logits, count: int) -> Ids:
-    """All tokens down to some score, at least `count` of them if there are so many.
+def _candidates(scores: Logits, count: int) -> Ids:
+    """All tokens down to some score, in the order of their ids; at least `count` of them if there are so many.
 
-    With the scores laid out as a table, the columns' maxima give that score at a fraction of a partition's cost.
+    With the scores laid out as a table, the best lie in the columns with the highest maxima. So they are read once.
     """
-    rows = len(scores) // _COLUMNS
-    if rows and count <= _COLUMNS // 2:
-        peaks = scores[: rows * _COLUMNS].reshape(rows, _COLUMNS).max(axis=0)
-        peaks.partition(-count)
-        if (threshold := peaks[-count]) > -np.inf:
-            return np.flatnonzero(scores >= threshold)
+    width = len(scores) // _TABLE_ROWS
+    if width > 2 * count:
+        maxima = np.maximum.reduce(scores[: _TABLE_ROWS * width].reshape(_TABLE_ROWS, width))
+        if (floor := np.partition(maxima, -count)[-count]) > -np.inf:
+            in_table = np.arange(0, _TABLE_ROWS * width, width)[:, None] + (maxima >= floor).nonzero()[0]
+            ids: Ids = np.concatenate((in_table.ravel(), np.arange(_TABLE_ROWS * width, len(scores))))
+            return ids.compress(scores[ids] >= floor)
     return np.flatnonzero(scores != -np.inf)
 
 
@@ -168,13 +169,6 @@ class Sampler:
         self._random = random.Random(None if options.seed == -1 else f"{options.seed}/{choice}")
         self._chain = chains(options, self._random.getrandbits(31)) if chains else None
 
-    @property
-    def uses_leaders(self) -> bool:
-        """Whether a row's likeliest tokens, before any adjustment, are of use to it."""
-        options = self._options
-        is_adjusted = self._chain or self._penalised or len(self._biased)
-        return options.temperature > 0 and 1 < options.top_k < LEADERS and not is_adjusted
-
     def adjust(self, logits: Logits, history: Sequence[int], unchanged: int = 0) -> None:
         """Apply the bias and the penalties in place. So much of `history` is `unchanged` since the last call."""
         options = self._options
@@ -190,7 +184,7 @@ class Sampler:
             )
             logits[ids] = scaled - counts * options.frequency_penalty - options.presence_penalty
 
-    def sample(self, logits: Logits, mask: Mask, leaders: list[tuple[float, int]] | None = None) -> int:
+    def sample(self, logits: Logits, mask: Mask) -> int:
         """Each call takes one random number, so drafts cannot change what a seed gives."""
         options = self._options
         if self._chain:
@@ -199,8 +193,6 @@ class Sampler:
             token = mask.best(logits)
             _finite(logits[token])
             return token
-        if leaders and mask.is_wide and len(allowed := mask.among(leaders)) >= options.top_k:
-            return self._among_few(allowed[: options.top_k])
         if 0 < options.top_k <= _FEW:
             return self._among_few(mask.top(logits, options.top_k))
         return self._among_many(mask.apply(logits))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lastword.constraints.plan import Plan
 from lastword.core.cells import Span
 from lastword.core.request import Options, Request
-from lastword.decoding.rules.budget import Budget
+from lastword.decoding.budget import Budget
 from lastword.decoding.sampler import ChainMaker
 
 
@@ -24,6 +24,8 @@ class Task:
     continued: list[int]
     """The tokens of the answer's start, if the client gave one."""
     limit: int
+    """How many tokens may be generated."""
+    context_size: int
     ends: frozenset[int]
     stops: tuple[str, ...]
     bias: Mapping[int, float]
@@ -34,6 +36,10 @@ class Task:
     chains: ChainMaker | None = None
     """Set if the options need the engine's samplers."""
     adapter_scales: tuple[float, ...] = ()
+
+    @property
+    def prompt_size(self) -> int:
+        return len(self.prompt) + len(self.continued)
 
     @property
     def cache_owner(self) -> bytes | None:

@@ -1,4 +1,4 @@
-"""The tokens of one turn, kept in step with the grammar's matcher and the parser. It can be rewound."""
+"""The tokens of one turn, kept in step with the grammar's matcher and the parser. Only its decoder changes it."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from llguidance import LLMatcher
 
-from lastword.base.priority import give_way
+from lastword.base.priority import give_way, is_competing
 from lastword.base.symbols import mark
-from lastword.constraints.plan import Plan
 from lastword.core.errors import ConstraintError
 from lastword.core.events import (
     CallArguments,
@@ -26,8 +25,9 @@ from lastword.core.events import (
     Reasoning,
     Token,
 )
-from lastword.decoding.distribution import Odds
+from lastword.decoding.distribution import Distribution
 from lastword.decoding.scanner import Closed, Saved, Scanner
+from lastword.decoding.task import Task
 from lastword.grammar.matching import consume_unlocked
 from lastword.turn.graph import Arguments, ConstrainedAnswer, Node, Prose
 from lastword.turn.parser import Parser
@@ -39,10 +39,25 @@ _BOOKMARK_EVERY = 16
 _PARTS: dict[type, Part] = {Reasoning: "reasoning", Content: "content"}
 
 
+class Pick(NamedTuple):
+    """A token, and what was known when it was chosen."""
+
+    token: int
+    logprob: float = 0.0
+    likeliest: tuple[Candidate, ...] = ()
+    regret: float = 0.0
+    """How many logits the token lay below the model's favourite."""
+    overruled: str = ""
+    """The value in which the grammar refused what the model clearly wanted here."""
+    distribution: Distribution | None = None
+    """Under `confidence`, if the model had a choice in a value or near one."""
+
+
 @dataclass(slots=True)
 class Step:
     """One token, and what came of it."""
 
+    pick: Pick
     origin: Origin
     text: str
     """Marked text."""
@@ -54,25 +69,33 @@ class Step:
     """The JSON document that it belongs to."""
     offset: int
     """How long that document then was."""
-    thoughts: int
-    """The tokens of reasoning so far."""
+    reasoning_tokens: int
+    """So far."""
     in_data: bool = False
     """Whether it was written in a constrained answer or in a call's arguments."""
     blanks: int = 0
     """How many tokens of mere layout have come in a row."""
     padded: bool = False
     """Whether the model has by now written more of those than any layout needs."""
-    regret: float = 0.0
-    """How many logits the token lay below the model's favourite."""
-    overruled: str = ""
-    """The value in which the grammar refused what the model clearly wanted here."""
     report: Token | None = None
-    odds: Odds | None = None
-    """Under `confidence`, if the model had a choice in a value or near one."""
+    """For a client that wants each token."""
+
+
+class Changes:
+    """Tells one reader of a transcript's tokens how many of those that it has read still stand."""
+
+    def __init__(self, tokens: list[int]) -> None:
+        self._tokens = tokens
+        self.unchanged = len(tokens)
+
+    def take(self) -> int:
+        """How many tokens have stayed as they were since the last call."""
+        unchanged, self.unchanged = self.unchanged, len(self._tokens)
+        return unchanged
 
 
 class _Bookmark(NamedTuple):
-    """Where the readers stood after `size` steps, so that going back need not read the whole turn again."""
+    """The parser and the scanner after `size` steps, so that going back need not read the whole turn again."""
 
     size: int
     parser: Parser
@@ -81,33 +104,56 @@ class _Bookmark(NamedTuple):
 
 
 class Transcript:
-    def __init__(self, plan: Plan, prompt: list[int], stops: tuple[str, ...], raw: bool, given: int) -> None:
-        self.plan = plan
-        self.tokens = list(prompt)
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.plan = plan = task.plan
+        self.tokens = list(task.prompt)
         """The prompt and the turn."""
         self.steps: list[Step] = []
+        """The turn, with any start of the answer that the client gave."""
         self.matcher = plan.matcher.deep_copy()
         self.unchecked: list[tuple[Scanner, Closed]] = []
+        """Values that have closed, and that the guards have yet to see."""
         self.released = 0
         """The steps that the client has seen, which can no longer be taken back."""
-        self.shares_the_interpreter = False
-        self._raw = raw
-        self._new_parser = partial(Parser, plan.graph, plan.vocabulary.spelled, stops, raw, given)
+        self._watchers: list[Changes] = []
+        self._raw = task.options.reasoning_format == "none"
+        given = len(plan.vocabulary.decode(task.continued).decode())
+        self._new_parser = partial(Parser, plan.graph, plan.vocabulary.spelled, task.stops, self._raw, given)
         self.parser = self._new_parser()
         self.scanner = Scanner(plan.answer) if plan.answer else None
         self._utf8 = _Utf8(errors="replace")
         self._bookmarks: list[_Bookmark] = []
         self._keeps_bookmarks = any(document.compiled.root.watched for document in plan.documents())
+        for token in task.continued:
+            self.append(Pick(token), "forced")
 
     def __len__(self) -> int:
         return len(self.steps)
 
     def token_at(self, index: int) -> int:
-        return self.tokens[index - len(self.steps)]
+        return self.steps[index].pick.token
+
+    def watch(self) -> Changes:
+        self._watchers.append(changes := Changes(self.tokens))
+        return changes
 
     @property
-    def thoughts(self) -> int:
-        return self.steps[-1].thoughts if self.steps else 0
+    def generated(self) -> int:
+        return len(self.steps) - len(self.task.continued)
+
+    @property
+    def tokens_left(self) -> int:
+        return self.task.limit - self.generated
+
+    @property
+    def in_character(self) -> bool:
+        """Whether the last token ends in the middle of a character."""
+        return bool(self.steps) and not self.steps[-1].whole
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return self.steps[-1].reasoning_tokens if self.steps else 0
 
     @property
     def half_character(self) -> bytes:
@@ -139,9 +185,33 @@ class Transcript:
     def allows(self, tokens: list[int]) -> bool:
         return self.matcher.validate_tokens(tokens) == len(tokens)
 
-    def append(self, token: int, origin: Origin) -> None:
-        if not (consume_unlocked if self.shares_the_interpreter else LLMatcher.consume_token)(self.matcher, token):
+    def refuses(self, token: int) -> bool:
+        """Whether the grammar forbids `token` next. It may be an end token."""
+        return not (self.allows([token]) or (token in self.task.ends and self.matcher.is_accepting()))
+
+    def matcher_at(self, size: int) -> LLMatcher:
+        """A copy of the matcher as it stood after `size` steps."""
+        matcher = self.matcher.deep_copy()
+        matcher.rollback(len(self.steps) - size)
+        return matcher
+
+    def check_matcher(self) -> None:
+        if self.matcher.is_error():
             raise ConstraintError(f"the grammar could not be followed: {self.matcher.get_error().splitlines()[0]}")
+
+    def is_routine(self, token: int) -> bool:
+        """Whether adding `token` will most likely add or take back nothing else, so that a pass need not wait."""
+        vocabulary = self.plan.vocabulary
+        if token in vocabulary.markers or self.tokens_left <= 1:
+            return False
+        if not self.in_data:
+            return self.parser.in_prose
+        return bool(self.scanner and self.scanner.in_string) and b'"' not in vocabulary.pieces[token]
+
+    def append(self, pick: Pick, origin: Origin) -> None:
+        token = pick.token
+        if not (consume_unlocked if is_competing() else LLMatcher.consume_token)(self.matcher, token):
+            self.check_matcher()
         self.tokens.append(token)
         vocabulary = self.plan.vocabulary
         text = mark(token) if token in vocabulary.markers else self._utf8.decode(vocabulary.pieces[token])
@@ -151,12 +221,14 @@ class Transcript:
             blanks = self.steps[-1].blanks + 1
             padded |= blanks > _BLANKS_PER_LEVEL * len(self.scanner.open)
         pieces = self._scan(self.parser.feed(text))
-        thoughts = self.thoughts + (was_thinking and self.parser.in_reasoning)
+        reasoning_tokens = self.reasoning_tokens + (was_thinking and self.parser.in_reasoning)
         offset = len(self.scanner.text) if self.scanner else 0
         whole = not self._utf8.getstate()[0]
-        step = Step(origin, text, whole, pieces, self._take_raw(), self.scanner, offset, thoughts)
+        step = Step(pick, origin, text, whole, pieces, self._take_raw(), self.scanner, offset, reasoning_tokens)
         step.in_data, step.blanks, step.padded = was_in_data or (self.in_data and bool(pieces)), blanks, padded
         self.steps.append(step)
+        if self.generated > 0 and (self.task.request.trace or self.task.request.logprobs is not None):
+            step.report = self._report(step)
         if self._keeps_bookmarks:
             self._add_bookmark()
         give_way()
@@ -168,7 +240,7 @@ class Transcript:
             self._bookmarks.append(_Bookmark(len(self.steps), parser, self.scanner, saved))
 
     def _return_to_bookmark(self) -> int:
-        """Put the readers where the last bookmark that is left has them, and return that step."""
+        """Restore the parser and the scanner from the last bookmark that is left, and return its step."""
         while self._bookmarks and self._bookmarks[-1].size > len(self.steps):
             self._bookmarks.pop()
         if not self._bookmarks:
@@ -180,17 +252,8 @@ class Transcript:
             self.scanner.restore(saved)
         return size
 
-    def replay(self, tokens: list[int], steps: list[Step]) -> None:
-        """Put back steps that were taken back."""
-        for token, step in zip(tokens, steps, strict=True):
-            self.append(token, step.origin)
-            again = self.steps[-1]
-            again.regret, again.overruled = step.regret, step.overruled
-            again.report, again.odds = step.report, step.odds
-
-    def report(self, logprob: float, likeliest: tuple[Candidate, ...], is_after_sampling: bool) -> None:
-        """Have the last token reported to the client."""
-        step, token = self.steps[-1], self.tokens[-1]
+    def _report(self, step: Step) -> Token:
+        token = step.pick.token
         vocabulary, node = self.plan.vocabulary, self.parser.node
         is_gap = step.text.isspace() and not (self.parser.has_content or isinstance(node, Arguments))
         is_markup = token in vocabulary.markers or (is_gap and not self.parser.in_reasoning)
@@ -199,13 +262,16 @@ class Transcript:
             content = "".join(each.text for each in step.pieces if isinstance(each, Content))
             shown = piece.replace(step.text.encode(), content.encode(), 1)
         part = _part(step.pieces, None if is_markup or not shown else node)
-        step.report = Token(Candidate(token, piece, logprob), step.origin, part, shown, likeliest, is_after_sampling)
+        candidate, is_after_sampling = Candidate(token, piece, step.pick.logprob), self.task.request.odds_after_sampling
+        return Token(candidate, step.origin, part, shown, step.pick.likeliest, is_after_sampling)
 
     def rewind(self, size: int) -> None:
         assert self.released <= size <= len(self.steps)
         if dropped := len(self.steps) - size:
             self.matcher.rollback(dropped)
             del self.tokens[-dropped:], self.steps[size:]
+        for watcher in self._watchers:
+            watcher.unchanged = min(watcher.unchanged, len(self.tokens))
         for step in self.steps[self._return_to_bookmark() :]:
             self._scan(self.parser.feed(step.text))
             step.scanner = self.scanner
@@ -217,9 +283,9 @@ class Transcript:
         self._utf8.decode(self.plan.vocabulary.decode(map(self.token_at, range(start, size))))
 
     def finish(self, cut: bool) -> Step:
-        """What the parser was still holding."""
+        """What the parser was still holding, as a step with no token."""
         pieces = self._scan(self.parser.finish(cut))
-        return Step("forced", "", True, pieces, self._take_raw(), None, 0, self.thoughts)
+        return Step(Pick(-1), "forced", "", True, pieces, self._take_raw(), None, 0, self.reasoning_tokens)
 
     def release(self, size: int, *last: Step) -> Iterator[Event]:
         for step in (*self.steps[self.released : size], *last):

@@ -8,7 +8,7 @@ from lastword.core.cells import common_prefix
 from lastword.core.errors import SetupError
 from lastword.core.vocabulary import Vocabulary
 from lastword.decoding.sampler import Logits
-from lastword.drafting.drafts import Drafting, Guess, Market
+from lastword.drafting.drafts import DraftCosts, Drafting, Guess
 from lastword.drafting.expense import Expense
 from lastword.drafting.scores import best_allowed, usual_guess
 from lastword.memory.backend import Backend, Output, Run
@@ -70,17 +70,17 @@ class DraftModel:
         self._theirs[target] = list(self._theirs[source])
         self._agreed[target] = min(self._agreed[source], len(self._slots.all[target].cells))
 
-    def guess(self, wanted: Sequence[Drafting], market: Market) -> list[list[Guess]]:
+    def guess(self, wanted: Sequence[Drafting], costs: DraftCosts) -> list[list[Guess]]:
         reading: dict[Drafting, tuple[Slot, list[int]]] = {}
         room = self._backend.abilities.pass_size
-        for each in self._paying(wanted, market):
-            cells = each.decoder.tokens + each.draft.tokens
+        for each in self._paying(wanted, costs):
+            cells = each.transcript.tokens + each.draft.tokens
             slot = self._align(each.slot, cells)
             if len(unread := cells[len(slot.cells) :]) <= min(room, 2 * _LONGEST_BACKLOG):
                 reading[each], room = (slot, unread), room - len(unread)
         logits = None
         if reading:
-            with self._expense.timing(market):
+            with self._expense.timing(costs):
                 logits = self._feed(list(reading.values()), outputs=True)
         if logits is None:
             return [[] for _ in wanted]
@@ -93,11 +93,11 @@ class DraftModel:
                 self._checkpoint(slot)
         return [guesses.get(each, []) for each in wanted]
 
-    def _paying(self, wanted: Sequence[Drafting], market: Market) -> Sequence[Drafting]:
+    def _paying(self, wanted: Sequence[Drafting], costs: DraftCosts) -> Sequence[Drafting]:
         """Those that have no better guess yet: all of them or none, since they share one pass."""
-        chances = {each: each.odds.chance(usual_guess("model", each)) for each in wanted}
+        chances = {each: each.hit_rates.chance(usual_guess("model", each)) for each in wanted}
         needy = [each for each in wanted if chances[each] > each.best_chance]
-        return needy if self._expense.pays(needy, sum(each.chance * chances[each] for each in needy), market) else []
+        return needy if self._expense.pays(needy, sum(each.chance * chances[each] for each in needy), costs) else []
 
     def _align(self, slot_id: int, cells: list[int]) -> Slot:
         """Cut a slot back to a prefix of `cells` that leaves at least one to read."""

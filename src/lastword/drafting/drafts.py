@@ -13,8 +13,8 @@ from typing import NamedTuple, Protocol
 
 from cachetools import LRUCache
 
-from lastword.decoding.decoder import Decoder
 from lastword.decoding.lookahead import Lookahead
+from lastword.decoding.transcript import Transcript
 from lastword.memory.backend import Output, Run
 
 _MEMORY = 0.95
@@ -33,7 +33,7 @@ class Guess(NamedTuple):
     """A finer kind, such as the field of a schema. Never text from a request."""
 
 
-class Odds:
+class HitRates:
     """How often each kind of guess has lately been right."""
 
     def __init__(self) -> None:
@@ -79,8 +79,8 @@ class Drafting:
     """One sequence's draft while it grows."""
 
     slot: int
-    decoder: Decoder
-    odds: Odds
+    transcript: Transcript
+    hit_rates: HitRates
     most: int
     lookahead: Lookahead = field(init=False)
     """The grammar after the draft so far."""
@@ -94,7 +94,7 @@ class Drafting:
     best_chance: float = 0.0
 
     def __post_init__(self) -> None:
-        self.lookahead = self.decoder.lookahead()
+        self.lookahead = Lookahead(self.transcript.matcher, self.transcript.task.ends)
 
     @property
     def offered(self) -> list[Guess]:
@@ -105,12 +105,12 @@ class Drafting:
         for guess in guesses:
             if self.lookahead.allows(guess.token):
                 self.offered.append(guess)
-                if (chance := self.odds.chance(guess)) > self.best_chance:
+                if (chance := self.hit_rates.chance(guess)) > self.best_chance:
                     self.best, self.best_chance = guess, chance
 
 
 @dataclass
-class Market:
+class DraftCosts:
     """What a drafter needs to judge whether its own work pays."""
 
     saved_seconds: float
@@ -124,8 +124,8 @@ class Market:
 class Drafter(Protocol):
     """A source of guesses for all of a scheduler's sequences, which it knows by their slots."""
 
-    def guess(self, wanted: Sequence[Drafting], market: Market) -> Sequence[Iterable[Guess]]:
-        """For each, what may follow its decoder's tokens and then its draft so far."""
+    def guess(self, wanted: Sequence[Drafting], costs: DraftCosts) -> Sequence[Iterable[Guess]]:
+        """For each, what may follow its transcript and then its draft so far."""
 
     def observe(self, runs: Sequence[Run], output: Output) -> None:
         """The model has finished a pass."""
@@ -137,7 +137,7 @@ class Drafter(Protocol):
         """The model now holds in one slot what it holds in another."""
 
 
-def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], market: Market, worth: Worth, room: int) -> None:
+def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], costs: DraftCosts, worth: Worth, room: int) -> None:
     """Lengthen all drafts together, by `room` guesses at most, with those that the grammar allows.
 
     The drafters are asked in order, so a costly one sees what the cheap ones have to offer.
@@ -146,7 +146,7 @@ def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], market: Market
     try:
         while growing and room > 0:
             for drafter in drafters:
-                for drafting, guesses in zip(growing, drafter.guess(growing, market), strict=True):
+                for drafting, guesses in zip(growing, drafter.guess(growing, costs), strict=True):
                     drafting.offer(guesses)
             asked, growing = growing, []
             for drafting in asked:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lastword.drafting.drafts import Drafting, Market
+from lastword.drafting.drafts import DraftCosts, Drafting
 
 _MEMORY = 0.8
 _LEAST_STEP_SECONDS = 0.0005
@@ -19,11 +19,11 @@ class Expense:
         self._pass_seconds = 0.0
         self._skipped = 0
 
-    def pays(self, wanted: Sequence[Drafting], gain: float, market: Market) -> bool:
+    def pays(self, wanted: Sequence[Drafting], gain: float, costs: DraftCosts) -> bool:
         """`gain` is how many more tokens the drafts can expect to settle. Each is worth the time that one takes now."""
         if not wanted:
             return False
-        step_seconds = market.saved_seconds * len(wanted) + market.spent_seconds
+        step_seconds = costs.saved_seconds * len(wanted) + costs.spent_seconds
         if gain * step_seconds >= self._pass_seconds * sum(1 + each.draft.expected() for each in wanted):
             return True
         if any(each.draft.tokens for each in wanted):
@@ -32,12 +32,12 @@ class Expense:
         return self._skipped >= _RETRY_EVERY
 
     @contextmanager
-    def timing(self, market: Market) -> Iterator[None]:
+    def timing(self, costs: DraftCosts) -> Iterator[None]:
         """Around one pass."""
         began = time.perf_counter()
         yield
         seconds = time.perf_counter() - began
-        market.spent_seconds += seconds
+        costs.spent_seconds += seconds
         # A first pass can take a hundred times as long as the rest.
         seconds = min(seconds, 3 * self._pass_seconds + _LEAST_STEP_SECONDS)
         self._pass_seconds = _MEMORY * self._pass_seconds + (1 - _MEMORY) * seconds

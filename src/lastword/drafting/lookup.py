@@ -8,9 +8,9 @@ from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 from lastword.core.vocabulary import Vocabulary
-from lastword.decoding.decoder import Decoder
 from lastword.decoding.lookahead import Lookahead
-from lastword.drafting.drafts import Drafting, Guess, Market
+from lastword.decoding.transcript import Transcript
+from lastword.drafting.drafts import DraftCosts, Drafting, Guess
 from lastword.drafting.habits import Habits
 from lastword.drafting.owners import PerOwner
 from lastword.memory.backend import Output, Run
@@ -31,16 +31,16 @@ _WORDS_SKIPPED = 4
 class LookupDrafter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._habits = PerOwner(lambda: Habits(vocabulary))
-        self._lookups: WeakKeyDictionary[Decoder, Lookup] = WeakKeyDictionary()
+        self._lookups: WeakKeyDictionary[Transcript, Lookup] = WeakKeyDictionary()
 
-    def guess(self, wanted: Sequence[Drafting], market: Market) -> list[Iterator[Guess]]:
+    def guess(self, wanted: Sequence[Drafting], costs: DraftCosts) -> list[Iterator[Guess]]:
         for each in wanted:
-            if each.decoder not in self._lookups:
-                self._lookups[each.decoder] = Lookup(proxy(each.decoder), self._habits.of(each.decoder.task))
-        return [self._lookups[each.decoder].guesses(each.draft.tokens, each.lookahead) for each in wanted]
+            if each.transcript not in self._lookups:
+                self._lookups[each.transcript] = Lookup(proxy(each.transcript), self._habits.of(each.transcript.task))
+        return [self._lookups[each.transcript].guesses(each.draft.tokens, each.lookahead) for each in wanted]
 
     def observe(self, runs: Sequence[Run], output: Output) -> None:
-        """It reads only the decoders' text, so the model's passes and memory mean nothing to it."""
+        """It reads only the transcripts' text, so the model's passes and memory mean nothing to it."""
 
     def cut(self, slot: int, size: int) -> None:
         pass
@@ -52,13 +52,13 @@ class LookupDrafter:
 class Lookup:
     """Works on bytes, because a word after a quote has other tokens than the same word after a space."""
 
-    def __init__(self, decoder: Decoder, habits: Habits) -> None:
-        self._decoder = decoder
-        self._changes = decoder.watch()
-        self._vocabulary = decoder.vocabulary
+    def __init__(self, transcript: Transcript, habits: Habits) -> None:
+        self._transcript = transcript
+        self._changes = transcript.watch()
+        self._vocabulary = transcript.plan.vocabulary
         self._habits = habits
         self._constants: dict[bytes, list[str]] | None = None
-        prompt = decoder.tokens[: decoder.turn_start]
+        prompt = transcript.tokens[: len(transcript.task.prompt)]
         self._text = bytearray(self._vocabulary.decode(token for token in prompt if token >= 0))
         self._lower = self._text.lower()
         self._data_start = len(self._text)
@@ -67,12 +67,12 @@ class Lookup:
         """Those two lengths before the turn, and after each of its tokens."""
 
     def _catch_up(self) -> None:
-        decoder, marks = self._decoder, self._marks
-        del marks[self._changes.take() - decoder.turn_start + 1 :]
+        transcript, marks = self._transcript, self._marks
+        del marks[self._changes.take() - len(transcript.task.prompt) + 1 :]
         size, self._data_start = marks[-1]
         del self._text[size:], self._lower[size:]
-        for index in range(decoder.turn_start + len(marks) - 1, len(decoder.tokens)):
-            token, is_data = decoder.tokens[index], decoder.is_data(index)
+        for index in range(len(transcript.task.prompt) + len(marks) - 1, len(transcript.tokens)):
+            token, is_data = transcript.tokens[index], transcript.steps[index - len(transcript.task.prompt)].in_data
             if is_data:
                 self._habits.learn(self._data(), token)
             self._text += self._vocabulary.pieces[token]
@@ -87,7 +87,7 @@ class Lookup:
     def guesses(self, drafted: Sequence[int], lookahead: Lookahead) -> Iterator[Guess]:
         self._catch_up()
         ahead = self._vocabulary.decode(drafted)
-        tail, structured = bytes(self._text[-_TAIL:]) + ahead, self._decoder.in_data
+        tail, structured = bytes(self._text[-_TAIL:]) + ahead, self._transcript.in_data
         data = self._data() + ahead
         member = _MEMBER.search(tail) if structured else None
         habits = list(self._habits.guesses(data, hash(member[1]) if member else None)) if structured else []
@@ -138,7 +138,7 @@ class Lookup:
     def _start_of_value(self, key: bytes, read_to: int, source_end: int, place: Any) -> Iterator[Guess]:
         """A constant that the text mentions, what the text labels with the key, or a word after the last value."""
         if self._constants is None:
-            schemas = self._decoder.schemas()
+            schemas = (document.schema.document for document in self._transcript.plan.documents())
             self._constants = {name.encode(): values for schema in schemas for name, values in _enums(schema)}
         if options := self._constants.get(key):
             latest = max(options, key=lambda option: self._find(option.encode(), source_end))

@@ -6,8 +6,8 @@ import mmap
 from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
-from lastword.decoding.decoder import Changes, Decoder
-from lastword.drafting.drafts import Drafting, Guess, Market
+from lastword.decoding.transcript import Changes, Transcript
+from lastword.drafting.drafts import DraftCosts, Drafting, Guess
 from lastword.drafting.owners import PerOwner
 from lastword.memory.backend import Output, Run
 
@@ -69,25 +69,25 @@ def _places(before: Sequence[int]) -> Iterator[tuple[int, int, int]]:
 class RecallDrafter:
     def __init__(self) -> None:
         self._recalls = PerOwner(Recall)
-        self._changes: WeakKeyDictionary[Decoder, Changes] = WeakKeyDictionary()
+        self._changes: WeakKeyDictionary[Transcript, Changes] = WeakKeyDictionary()
 
-    def guess(self, wanted: Sequence[Drafting], market: Market) -> list[Iterator[Guess]]:
-        return [self._guesses(each.decoder, each.draft.tokens) for each in wanted]
+    def guess(self, wanted: Sequence[Drafting], costs: DraftCosts) -> list[Iterator[Guess]]:
+        return [self._guesses(each.transcript, each.draft.tokens) for each in wanted]
 
-    def _guesses(self, decoder: Decoder, drafted: list[int]) -> Iterator[Guess]:
-        if not decoder.task.options.cache_prompt:
+    def _guesses(self, transcript: Transcript, drafted: list[int]) -> Iterator[Guess]:
+        if not transcript.task.options.cache_prompt:
             return
-        recall, tokens = self._recalls.of(decoder.task), decoder.tokens
-        if decoder not in self._changes:
-            self._changes[decoder] = decoder.watch()
-            self._changes[decoder].unchanged = decoder.prompt_size
-        first = max(self._changes[decoder].take(), decoder.prompt_size, len(tokens) - _MOST_LEARNED)
+        recall, tokens = self._recalls.of(transcript.task), transcript.tokens
+        if transcript not in self._changes:
+            self._changes[transcript] = transcript.watch()
+            self._changes[transcript].unchanged = transcript.task.prompt_size
+        first = max(self._changes[transcript].take(), transcript.task.prompt_size, len(tokens) - _MOST_LEARNED)
         for index in range(first, len(tokens)):
             recall.learn(tokens[max(index - _ORDERS[0], 0) : index], tokens[index])
-        yield from recall.guesses(tokens[-_ORDERS[0] :] + drafted, decoder.in_data)
+        yield from recall.guesses(tokens[-_ORDERS[0] :] + drafted, transcript.in_data)
 
     def observe(self, runs: Sequence[Run], output: Output) -> None:
-        """It reads only the decoders' tokens, so the model's passes and memory mean nothing to it."""
+        """It reads only the transcripts' tokens, so the model's passes and memory mean nothing to it."""
 
     def cut(self, slot: int, size: int) -> None:
         pass

@@ -16,12 +16,14 @@ _DEEPEST_KIND = 4
 
 def usual_guess(source: str, drafting: Drafting, depth: int = 1) -> Guess:
     """Stands for any guess that lies `depth` tokens beyond what the network knows for sure."""
-    decoder = drafting.decoder
-    return Guess(0, _PRIOR, (source, min(depth, _DEEPEST_KIND), decoder.in_data, decoder.task.options.temperature > 0))
+    transcript = drafting.transcript
+    return Guess(
+        0, _PRIOR, (source, min(depth, _DEEPEST_KIND), transcript.in_data, transcript.task.options.temperature > 0)
+    )
 
 
 def rated(usual: Guess, drafting: Drafting, token: int, scores: Logits) -> Guess:
-    """`token` has the best of `scores`. Its odds are kept by how sure it is, and by whether another source agrees."""
+    """`token` has the best of `scores`. Hit rates go by how sure that is, and by whether another source agrees."""
     best = scores.max()
     confidence = 1 / float(np.exp(scores[scores >= best - _NEGLIGIBLE] - best).sum())
     is_seconded = any(guess.token == token for guess in drafting.offered)

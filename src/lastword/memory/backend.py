@@ -60,6 +60,8 @@ class Abilities(NamedTuple):
     """
     has_one_pool: bool = True
     """Then a shared prefix takes no memory, and idle sequences slow down the others. Otherwise each has its own."""
+    scratch_sequences: int = 0
+    """Spare sequences for branches, numbered after the slots. Only where sharing cells copies nothing."""
 
 
 class Backend(Protocol):

@@ -12,7 +12,7 @@ from lastword.memory.backend import Backend, State
 
 _WORTH_KEEPING = 64
 """A slot that would lose more cells than this is left as it is, if an older one can take the prompt."""
-_MOST_CHECKPOINTS = {False: 8, True: 3}
+_MOST_CHECKPOINTS = {False: 8, True: 4}
 """In a slot: those that last, and the temporary ones."""
 _PARKING_BYTES = 32 << 20
 """So much is copied in a few milliseconds."""
@@ -62,6 +62,7 @@ class Slots:
     ) -> None:
         self.all = [Slot(id) for id in range(count)]
         self.adapter_scales: tuple[float, ...] = ()
+        self.is_cuttable = backend.abilities.cuttable
         self._backend = backend
         self._checkpoint_bytes = checkpoint_bytes
         self._followers = followers
@@ -138,17 +139,25 @@ class Slots:
             self.clear(slot)
 
     def keep(self, slot: Slot, size: int) -> None:
-        """Cut a slot back to `size` cells, or to fewer where its memory cannot be cut there."""
-        if size >= len(slot.cells):
+        """Cut a slot back to `size` cells, or to its last checkpoint where its memory cannot be cut there."""
+        if size >= len(slot.cells) or self.cut(slot, size := outside_spans(slot.spans, size)):
             return
-        backend, size = self._backend, outside_spans(slot.spans, size)
+        last = next((checkpoint for checkpoint in reversed(slot.checkpoints) if checkpoint.size <= size), None)
+        if last and self._backend.restore(slot.id, last.state, slot.position(last.size)):
+            self._forget(slot, last.size)
+        else:
+            self.clear(slot)
+
+    def cut(self, slot: Slot, size: int) -> bool:
+        """False if the memory cannot be cut back to exactly `size` cells. Then the slot is unchanged."""
+        if size >= len(slot.cells):
+            return True
+        if can_cut := 0 < size == outside_spans(slot.spans, size) and self._backend.cut(slot.id, slot.position(size)):
+            self._forget(slot, size)
+        return can_cut
+
+    def _forget(self, slot: Slot, size: int) -> None:
         slot.checkpoints = [checkpoint for checkpoint in slot.checkpoints if checkpoint.size <= size]
-        if not size or not backend.cut(slot.id, slot.position(size)):
-            last = slot.checkpoints[-1] if slot.checkpoints else None
-            if not last or not backend.restore(slot.id, last.state, slot.position(last.size)):
-                self.clear(slot)
-                return
-            size = last.size
         del slot.cells[size:]
         for follower in self._followers:
             follower.cut(slot.id, size)
@@ -166,14 +175,16 @@ class Slots:
             self.clear(min(idle, key=lambda slot: slot.last_used))
         return bool(idle)
 
-    def checkpoint(self, slot: Slot, temporary: bool = False) -> None:
+    def checkpoint(self, slot: Slot, temporary: bool = False, hold: int | None = None) -> None:
+        """The last checkpoint before the cell `hold` is not dropped for this one."""
         size = self._backend.state_size(slot.id)
         if size > self._checkpoint_bytes:
             return
         alike = [checkpoint for checkpoint in slot.checkpoints if checkpoint.temporary == temporary]
         if len(alike) >= _MOST_CHECKPOINTS[temporary]:
-            # Of those that last, the first is the likeliest to be shared with other conversations.
-            slot.checkpoints.remove(alike[0 if temporary else 1])
+            # The first is the likeliest to be shared with other conversations, or lies at the start of the answer.
+            needed = [each for each in alike if hold is not None and each.size < hold][-1:]
+            slot.checkpoints.remove(next(each for each in alike[1:] if each not in needed))
         self._free_checkpoint_bytes(size)
         slot.checkpoints.append(Checkpoint(len(slot.cells), next(self._clock), self._backend.save(slot.id), temporary))
 

@@ -34,34 +34,34 @@ class Admission:
         for job in waiting[: len(self._slots.all) + _MOST_PASSED_OVER]:
             if len(running) == len(self._slots.all) or (self.is_crowded and running):
                 return
-            if job.decoder.task is passed_over:  # Another choice of the same request.
+            if job.task is passed_over:  # Another choice of the same request.
                 continue
-            if job.decoder.task.adapter_scales != self._slots.adapter_scales:
+            if job.task.adapter_scales != self._slots.adapter_scales:
                 if running:  # One pass has one set of scales.
                     return
-                self._slots.scale_adapters(job.decoder.task.adapter_scales)
-            cells, owner = job.decoder.tokens, job.decoder.task.cache_owner
+                self._slots.scale_adapters(job.task.adapter_scales)
+            cells, owner = job.decoder.transcript.tokens, job.task.cache_owner
             source, size = self._slots.reusable(cells, owner)
             reading = (other for other in running if other.in_prompt and other.slot.owner == owner)
-            coming = (common_prefix(other.decoder.tokens, cells) for other in reading)
+            coming = (common_prefix(other.transcript.tokens, cells) for other in reading)
             if owner is not None and max(coming, default=0) > size + _WORTH_SHARING:
-                passed_over = job.decoder.task
+                passed_over = job.task
                 continue
             shared = size if source.busy and self._abilities.has_one_pool else 0
-            in_use = sum(len(other.decoder.tokens) - other.shared for other in running)
+            in_use = sum(len(other.transcript.tokens) - other.shared for other in running)
             if running and in_use + len(cells) - shared > self._abilities.pool_size:
                 return
             yield self._start(job, source, size, shared)
 
     def _start(self, job: Job, source: Slot, size: int, shared: int) -> Sequence:
-        decoder, spans, owner = job.decoder, job.decoder.task.spans, job.decoder.task.cache_owner
+        decoder, spans, owner = job.decoder, job.task.spans, job.task.cache_owner
         parting = 0
         if not self._abilities.cuttable:
             parting = outside_spans(
-                spans, max(self._slots.parting(slot, decoder.tokens, owner) for slot in self._slots.all)
+                spans, max(self._slots.parting(slot, decoder.transcript.tokens, owner) for slot in self._slots.all)
             )
         slot = self._slots.claim(source, size, spans, owner)
-        held, tail = len(slot.cells), outside_spans(spans, decoder.prompt_size - _PROMPT_TAIL)
+        held, tail = len(slot.cells), outside_spans(spans, job.task.prompt_size - _PROMPT_TAIL)
         checkpoint_at = []
         if not self._abilities.cuttable and held < tail:
             checkpoint_at.append(tail)
@@ -70,5 +70,5 @@ class Admission:
             if spans and held < spans[-1].end < tail and spans[-1].end not in checkpoint_at:
                 checkpoint_at.append(spans[-1].end)  # For another question on the same images.
         if not decoder.meter.prompt_seconds:
-            decoder.meter.cached_tokens = min(held, decoder.prompt_size)
+            decoder.meter.cached_tokens = min(held, job.task.prompt_size)
         return Sequence(job, slot, shared, checkpoint_at)

@@ -7,15 +7,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lastword.core.events import Event
-from lastword.decoding.decoder import Decoder
+from lastword.decoding.protocol import Decoding
+from lastword.decoding.task import Task
 
 
 @dataclass(eq=False)
 class Job:
-    decoder: Decoder
+    decoder: Decoding
     deliver: Callable[[list[Event]], None]
     """Called on the engine's thread, so it must not block. Unless the request streams, it is called once."""
     cancelled: bool = False
+
+    @property
+    def task(self) -> Task:
+        return self.decoder.transcript.task
 
 
 class Load(NamedTuple):

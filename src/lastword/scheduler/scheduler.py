@@ -18,7 +18,7 @@ from typing import Any
 from lastword.base import priority
 from lastword.core.errors import LastwordError, UnavailableError
 from lastword.core.events import Event, Failed
-from lastword.decoding.rows import Row, rank
+from lastword.decoding.sampler import Logits
 from lastword.drafting.drafts import Drafter
 from lastword.drafting.pacing import Pacer
 from lastword.memory.backend import Backend, Output, Run
@@ -26,6 +26,7 @@ from lastword.memory.slots import Slots
 from lastword.scheduler.admission import Admission
 from lastword.scheduler.batching import Batcher
 from lastword.scheduler.jobs import Job, Load
+from lastword.scheduler.scratch import Scratch, ScratchPool
 from lastword.scheduler.sequence import Sequence
 from lastword.scheduler.settings import Settings
 from lastword.scheduler.time_share import TimeShare
@@ -33,6 +34,7 @@ from lastword.scheduler.time_share import TimeShare
 _LOG = logging.getLogger(__name__)
 
 Work = list[tuple[Sequence, Run]]
+ScratchWork = list[tuple[Scratch, Run]]
 
 
 class Scheduler:
@@ -42,6 +44,7 @@ class Scheduler:
         self.preemptions = self._passes = 0
         self._backend, self._drafters = backend, drafters
         self._slots = Slots(backend, settings.slots, settings.checkpoint_mib << 20, drafters, bool(settings.head))
+        self._scratch = ScratchPool(backend, first_id=settings.slots)
         self._pacer = Pacer()
         self._share = TimeShare()
         self._admission = Admission(self._slots, backend.abilities)
@@ -102,7 +105,7 @@ class Scheduler:
             return not self.failure
 
     def _wait_for_a_turn(self) -> None:
-        """All that are not away are sitting out."""
+        """Every sequence is on a worker, or has used up its share of the time."""
         self._claim.urgent = False
         with self._changed:
             if self._running and not any(each.away and each.away.done() for each in self._running):
@@ -112,15 +115,16 @@ class Scheduler:
         self._claim.urgent = True
         self._review()
         self._admit()
+        self._place_branches()
         self._await_media()
         began = time.perf_counter()
-        ready = self._share.choose(self._running, began)
-        if not (work := self._batcher.plan(ready, self._share.wants_short_passes(self._running))):
+        work, scratch_work = self._plan(self._share.choose(self._running, began))
+        if not (runs := [run for _, run in (*work, *scratch_work)]):
             self._wait_for_a_turn()
             return
         reads_prompt = any(sequence.in_prompt for sequence, _ in work)
         self._claim.urgent = False
-        if not self._backend.launch([run for _, run in work]):
+        if not self._backend.launch(runs):
             self._make_room()
             return
         overlaps = self._pacer.overlaps
@@ -128,10 +132,25 @@ class Scheduler:
         waiting = time.perf_counter()
         output = self._backend.collect()
         waited, self._claim.urgent = time.perf_counter() - waiting, True
-        self._absorb(work, output, overlaps)
-        cells, seconds = sum(len(run.cells) for _, run in work), time.perf_counter() - began
+        self._absorb(work, scratch_work, output, overlaps)
+        cells, seconds = sum(len(run.cells) for run in runs), time.perf_counter() - began
         self._pacer.observe(cells, seconds - self._batcher.spent_seconds, reads_prompt, waited)
         self._share.charge(began, seconds)
+
+    def _place_branches(self) -> None:
+        self._scratch.release()
+        for sequence in self._running:
+            if not (sequence.away or sequence.inline) and sequence.decoder.branches:
+                self._scratch.place(sequence)
+                if sequence.inline:
+                    sequence.align(self._slots)
+
+    def _plan(self, ready: list[Sequence]) -> tuple[Work, ScratchWork]:
+        scratch_work = self._scratch.plan(ready)
+        feeding = [sequence for sequence in ready if sequence.has_cells_to_feed]
+        beside_streams = self._share.wants_short_passes(self._running)
+        work = self._batcher.plan(feeding, beside_streams, [run for _, run in scratch_work])
+        return work, [] if work and work[0][1].media else scratch_work
 
     def _use_the_wait(self, work: Work, overlaps: bool) -> None:
         """While the device runs: all that can be done without its logits."""
@@ -146,48 +165,51 @@ class Scheduler:
         for sequence in ready:  # Last, because the threads that send the events need the interpreter too.
             self._attempt(sequence, self._report, sequence)
 
-    def _absorb(self, work: Work, output: Output, overlaps: bool) -> None:
+    def _absorb(self, work: Work, scratch_work: ScratchWork, output: Output, overlaps: bool) -> None:
         self._passes += 1
-        for drafter in self._drafters:
+        for drafter in self._drafters if work else ():
             drafter.observe([run for _, run in work], output)
         logits = iter(output.logits)
-        rows = {sequence: [Row(next(logits)) for _ in run.outputs] for sequence, run in work}
-        first_rows = [own[0] for sequence, own in rows.items() if own and sequence.decoder.uses_leaders]
-        if len(first_rows) > 1:
-            rank(first_rows)
+        rows = {sequence: [next(logits) for _ in run.outputs] for sequence, run in work}
+        for scratch, run in scratch_work:
+            self._attempt(scratch.parent, scratch.fed, run, next(logits) if run.outputs else None)
         for sequence, run in work:
             sequence.fed(run)
-            if sequence in self._running and rows[sequence] and sequence.is_slow:
+            if sequence in self._running and rows[sequence] and sequence.is_slow and not sequence.inline:
                 self._send_away(sequence, [row.copy() for row in rows[sequence]])
             else:
                 self._attempt(sequence, self._advance, sequence, rows[sequence], overlaps)
+        for parent in dict.fromkeys(scratch.parent for scratch, _ in scratch_work if scratch.parent not in rows):
+            parent.clock_pass()
+            self._attempt(parent, self._advance, parent, [], overlaps)
 
-    def _advance(self, sequence: Sequence, rows: list[Row], overlaps: bool) -> None:
-        odds = self._batcher.odds.of(sequence.decoder.task)
-        if rows and not (overlaps and len(rows) == 1 and sequence.defer(rows[0], odds)):
+    def _advance(self, sequence: Sequence, rows: list[Logits], overlaps: bool) -> None:
+        hit_rates = self._batcher.hit_rates.of(sequence.task)
+        if rows and sequence.inline:
+            sequence.advance_inline(rows[0])
+        elif rows and not (overlaps and len(rows) == 1 and sequence.defer(rows[0], hit_rates)):
             for guess, was_right in sequence.verify(rows):
-                odds.record(guess, was_right)
+                hit_rates.record(guess, was_right)
         if sequence.decoder.has_chores:
             sequence.drop_rejected(self._slots)
             self._send_away(sequence, [])
             return
-        sequence.align(self._slots, self._backend.abilities.cuttable)
-        if sequence.decoder.done or not overlaps:
+        sequence.align(self._slots)
+        if not (overlaps and sequence.decoder.needs_logits):
             self._report(sequence)
 
     def _report(self, sequence: Sequence, events: list[Event] | None = None) -> None:
         events = sequence.take_events() if events is None else events
-        if sequence.decoder.done:
+        if sequence.is_finished:
             self._retire(sequence)
         if events:
             sequence.job.deliver(events)
 
     def _is_ready(self, sequence: Sequence) -> bool:
         """Whether its decoder can be asked for more on this thread."""
-        decoder = sequence.decoder
-        return not (decoder.done or decoder.has_chores or sequence.is_slow) and sequence in self._running
+        return sequence.decoder.needs_logits and not (sequence.is_slow or sequence.inline) and sequence in self._running
 
-    def _send_away(self, sequence: Sequence, rows: list[Row]) -> None:
+    def _send_away(self, sequence: Sequence, rows: list[Logits]) -> None:
         self._wait_for(sequence, self._workers.submit(sequence.work_alone, rows))
 
     def _wait_for(self, sequence: Sequence, work: Future[Any]) -> None:
@@ -225,8 +247,8 @@ class Scheduler:
         if sequence.span:
             return
         events = away.result()
-        sequence.align(self._slots, self._backend.abilities.cuttable)
-        self._report(sequence, events)
+        sequence.align(self._slots)
+        self._report(sequence, events + sequence.take_events() if sequence.decoder.done else events)
 
     def _attempt(self, sequence: Sequence, work: Callable[..., object], *arguments: Any) -> None:
         """Do some of one sequence's work. Its failure is its own, and so is the time that it takes."""
@@ -250,6 +272,10 @@ class Scheduler:
     def _retire(self, sequence: Sequence) -> None:
         self._running.remove(sequence)
         sequence.stop_encoding()
+        self._scratch.release(sequence)
+        if sequence.inline:  # No later prompt has a use for the branch's cells.
+            sequence.leave_inline()
+            self._slots.keep(sequence.slot, sequence.count_agreed())
         self._slots.release(sequence.slot)
         self._admission.is_crowded = self._admission.is_stuck = False
 
@@ -265,11 +291,12 @@ class Scheduler:
                 self._running.append(sequence)
 
     def _make_room(self) -> None:
-        """The memory is full: forget an idle slot, or else put the youngest job back to be resumed later."""
-        if self._slots.evict():
+        """The memory is full: free an idle slot or scratch sequences, or else queue the youngest job again."""
+        if self._slots.evict() or self._scratch.give_up():
             return
         sequence = next(each for each in reversed(self._running) if not each.away)
         self._attempt(sequence, sequence.commit_pending)
+        sequence.skip_rereading()
         if sequence.decoder.done or sequence.decoder.has_chores:
             self._attempt(sequence, self._advance, sequence, [], False)
         elif len(self._running) == 1:

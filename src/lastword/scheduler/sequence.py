@@ -14,15 +14,16 @@ from typing import Any
 from lastword.base import priority
 from lastword.core.cells import Span, common_prefix, outside_spans
 from lastword.core.events import Event
-from lastword.decoding.decoder import Pick
-from lastword.decoding.rows import Row
-from lastword.drafting.drafts import Draft, Guess, Odds
+from lastword.decoding.branch import RunningBranch
+from lastword.decoding.sampler import Logits
+from lastword.decoding.transcript import Pick
+from lastword.drafting.drafts import Draft, Guess, HitRates
 from lastword.memory.backend import Media, Run
 from lastword.memory.slots import Slot, Slots
 from lastword.scheduler.jobs import Job
 
-_CHECKPOINT_EVERY = 256
-"""Tokens, while the decoder may go back and the memory cannot."""
+_CHECKPOINT_EVERY = 32
+"""Tokens, while the decoder may go back and the memory cannot be cut. So many are read again in about one pass."""
 _COST_MEMORY = 0.75
 _GUESS_PATIENCE, _GUESS_EVERY = 8, 4
 """After so many steps of free text with no guess worth feeding, one is sought only every so many steps."""
@@ -31,6 +32,7 @@ _GUESS_PATIENCE, _GUESS_EVERY = 8, 4
 class Sequence:
     def __init__(self, job: Job, slot: Slot, shared: int, checkpoint_at: list[int]) -> None:
         self.job, self.decoder, self.slot = job, job.decoder, slot
+        self.transcript, self.task = job.decoder.transcript, job.decoder.transcript.task
         self.shared = shared
         """How many of its cells took no new memory."""
         self.checkpoint_at = checkpoint_at
@@ -48,32 +50,50 @@ class Sequence:
         self.is_slow = False
         self.away: Future[Any] | None = None
         """Its work on a worker's thread, or the encoding of its next span. Meanwhile it sits out the passes."""
+        self.may_use_scratch = True
+        self.inline: RunningBranch | None = None
+        """A branch that runs on this sequence's own slot. Meanwhile the turn waits."""
+        self._cells = self.transcript.tokens
+        """What the slot is to hold: the turn's tokens, or those of the inline branch."""
+        self._displaced_to = 0
+        """How many of the turn's tokens the slot held before an inline branch cut it back."""
         self._encoding: tuple[Span, Future[Any]] | None = None
-        self._changes = job.decoder.watch()
+        self._changes = self.transcript.watch()
         self._agreed = len(slot.cells)
-        """How many cells the slot and the decoder are known to have in common."""
-        self._retry_at = 0
+        """How many cells the slot and `_cells` are known to have in common."""
+        self._temporary_at = 0
         self._clock = time.perf_counter()
 
     @property
     def unfed(self) -> int:
-        return len(self.decoder.tokens) + (self.pending is not None) - len(self.slot.cells)
+        size = min(self._displaced_to, len(self._cells)) if self.decoder.done else len(self._cells)
+        return size + (self.pending is not None) - len(self.slot.cells)
+
+    @property
+    def has_cells_to_feed(self) -> bool:
+        """False while it only waits for branches on scratch sequences."""
+        return self.decoder.needs_logits or self.inline is not None or self.decoder.done
+
+    @property
+    def is_finished(self) -> bool:
+        """After inline branches, the slot first reads the real answer again, for the next turn to reuse."""
+        return self.decoder.done and (self.unfed <= 0 or self.slot.owner is None)
 
     @property
     def in_prompt(self) -> bool:
-        return len(self.slot.cells) < self.decoder.prompt_size
+        return len(self.slot.cells) < self.task.prompt_size
 
     @property
     def is_streaming(self) -> bool:
         """Whether a client is waiting for its next token."""
-        return self.decoder.streams and not self.in_prompt
+        return self.task.request.stream and not self.in_prompt
 
     @property
     def wants_guesses(self) -> bool:
-        if self.checkpoint_at or self.decoder.tokens_left <= 1:
+        if self.checkpoint_at or self.inline or self.decoder.done or self.transcript.tokens_left <= 1:
             return False
         idle = self.idle_guesses
-        return idle < _GUESS_PATIENCE or idle % _GUESS_EVERY == 0 or self.decoder.in_data
+        return idle < _GUESS_PATIENCE or idle % _GUESS_EVERY == 0 or self.transcript.in_data
 
     @property
     def span(self) -> Span | None:
@@ -105,46 +125,50 @@ class Sequence:
         slot, start, padding = self.slot, len(self.slot.cells), [0] * self.padding
         if self.pending:
             return Run(slot.id, slot.position(start), [self.pending.token, *padding], (0,))
-        cells = self.decoder.tokens[start : start + size] + self.draft.tokens + padding
-        outputs = [size - 1 + drafted for drafted in self.draft.choices] if size == self.unfed else []
+        cells = self._cells[start : start + size] + self.draft.tokens + padding
+        needs_logits = size == self.unfed and not self.decoder.done
+        outputs = [size - 1 + drafted for drafted in self.draft.choices] if needs_logits else []
         media = None
         if span := self.span:
             media = Media(span, self._encoding and self._encoding[1].result(), start - span.start)
         return Run(slot.id, slot.position(start), cells, outputs, media)
 
     def fed(self, run: Run) -> None:
+        self.clock_pass()
+        self.slot.cells += run.cells
+
+    def clock_pass(self) -> None:
         now, meter = time.perf_counter(), self.decoder.meter
         if self.in_prompt:
             meter.prompt_seconds += now - self._clock
         else:
             meter.decode_seconds += now - self._clock
         self._clock = now
-        self.slot.cells += run.cells
 
     def commit_pending(self) -> None:
-        if choice := self.pending:
+        if pick := self.pending:
             self.pending = None
-            self.decoder.commit(choice)
+            self.decoder.commit(pick)
 
-    def defer(self, row: Row, odds: Odds) -> bool:
+    def defer(self, row: Logits, hit_rates: HitRates) -> bool:
         """Choose from the only row of a pass, and leave the rest for the next pass if that is likely to be safe.
 
         False if the row is out of date.
         """
         decoder = self.decoder
-        if self.padding or not self._is_at(len(self.slot.cells)) or len(decoder.tokens) > len(self.slot.cells):
+        if self.padding or not self._is_at(len(self.slot.cells)) or len(self._cells) > len(self.slot.cells):
             return False
         guesses, self.draft = self.draft.choices[0], Draft()
-        if choice := decoder.choose(row):
+        if pick := decoder.choose(row):
             for guess in guesses:
-                odds.record(guess, guess.token == choice.token)
-            if self.idle_guesses and decoder.is_routine(choice):
-                self.pending = choice
+                hit_rates.record(guess, guess.token == pick.token)
+            if self.idle_guesses and not decoder.branches and self.transcript.is_routine(pick.token):
+                self.pending = pick
             else:
-                decoder.commit(choice)
+                decoder.commit(pick)
         return True
 
-    def verify(self, rows: Items[Row]) -> list[tuple[Guess, bool]]:
+    def verify(self, rows: Items[Logits]) -> list[tuple[Guess, bool]]:
         """Let the decoder choose for as long as it chooses what was drafted. Returns how each guess fared."""
         decoder, draft, outcomes = self.decoder, self.draft, []
         base, self.draft = len(self.slot.cells) - len(draft.tokens) - self.padding, Draft()
@@ -152,50 +176,101 @@ class Sequence:
             size = base + drafted
             if not self._is_at(size):
                 break
-            if len(decoder.tokens) > size:  # The decoder has added this token by itself.
+            if len(self._cells) > size:  # The decoder has added this token by itself.
                 continue
-            decoder.advance(row, draft.tokens[drafted] if drafted < len(draft.tokens) else None)
-            if self._changes.unchanged >= size and len(decoder.tokens) > size:
-                outcomes += [(guess, guess.token == decoder.tokens[size]) for guess in guesses]
+            if pick := decoder.choose(row):
+                decoder.commit(pick, "drafted" if draft.tokens[drafted : drafted + 1] == [pick.token] else "sampled")
+            if self._changes.unchanged >= size and len(self._cells) > size:
+                outcomes += [(guess, guess.token == self._cells[size]) for guess in guesses]
         if draft.tokens:
             decoder.meter.drafted += len(draft.tokens)
-            decoder.meter.accepted += min(max(self._count_agreed() - base, 0), len(draft.tokens))
+            decoder.meter.accepted += min(max(self.count_agreed() - base, 0), len(draft.tokens))
         return outcomes
 
     def _is_at(self, size: int) -> bool:
         """Whether the decoder can go on, and its first `size` tokens are those that were fed."""
-        return not self.decoder.done and not self.decoder.has_chores and self._count_agreed() >= size
+        return self.decoder.needs_logits and self.count_agreed() >= size
 
-    def _count_agreed(self) -> int:
-        cells, tokens = self.slot.cells, self.decoder.tokens
+    def count_agreed(self) -> int:
+        cells, tokens = self.slot.cells, self._cells
         known = min(self._agreed, self._changes.take())
         self._agreed = known + common_prefix(cells[known:], tokens[known : len(cells)])
         return self._agreed
 
     def drop_rejected(self, slots: Slots) -> None:
-        """Before it sits out passes, after which a recurrent state could no longer go back."""
-        slots.keep(self.slot, self._count_agreed())
-        self._agreed = len(self.slot.cells)
+        """Drop rejected drafts now: a recurrent state can roll back only right after its pass.
 
-    def align(self, slots: Slots, cuttable: bool) -> None:
-        """Make the slot hold a start of the decoder's tokens, with at least one left to feed."""
-        slot, decoder = self.slot, self.decoder
-        if not self.pending:
-            size = self._count_agreed() if decoder.done else min(self._count_agreed(), len(decoder.tokens) - 1)
-            slots.keep(slot, size)
-            self._agreed = len(slot.cells)
-            if self._agreed < size and not decoder.done:
-                # It has fallen back on a checkpoint. The next retry should not have to go so far.
-                self._retry_at = outside_spans(slot.spans, size)
-                self.checkpoint_at = [self._retry_at] if self._retry_at > self._agreed else []
-        if cuttable or decoder.done:
+        If the cut fails, `align` finds a checkpoint later, when it knows how far to go back.
+        """
+        slots.cut(self.slot, self.count_agreed())
+
+    def run_inline(self, branch: RunningBranch) -> None:
+        self._displaced_to = max(self._displaced_to, self.count_agreed())
+        self._agreed = min(self._agreed, branch.start)
+        self.inline, self._cells = branch, self.transcript.tokens[: branch.start] + branch.tokens
+
+    def advance_inline(self, logits: Logits) -> None:
+        assert self.inline
+        self.inline.advance(logits)
+        self._cells[self.inline.start :] = self.inline.tokens
+        if self.inline.outcome:
+            self.leave_inline()
+
+    def leave_inline(self) -> None:
+        if self.inline:
+            self._agreed = min(self._agreed, self.inline.start)
+            self.inline, self._cells = None, self.transcript.tokens
+
+    def skip_rereading(self) -> None:
+        self._displaced_to = 0
+
+    def align(self, slots: Slots) -> None:
+        """Make the slot hold a start of `_cells`, with at least one left to feed if logits are needed."""
+        slot, needs_logits = self.slot, self.decoder.needs_logits or self.inline is not None
+        if not (needs_logits or self.decoder.done):
+            self.drop_rejected(slots)
             return
-        size, last = len(slot.cells), slot.checkpoints[-1].size if slot.checkpoints else 0
+        if needs_logits and not self.inline:  # The turn goes on, and so reads again what a branch has displaced.
+            self._displaced_to = 0
+        hold = None if slots.is_cuttable or self.decoder.done else self._hold()
+        if not self.pending:
+            size = min(self.count_agreed(), len(self._cells) - needs_logits)
+            # A draft may have run past the step at which a rule began to hold.
+            if hold is None or not (hold < size and self._lacks_checkpoint(hold) and slots.cut(slot, hold)):
+                slots.keep(slot, size)
+                if len(slot.cells) < size and needs_logits and not self.inline:
+                    # The slot has fallen back on a checkpoint. The next retry should not have to go so far.
+                    self._checkpoint_later(size)
+            self._agreed = len(slot.cells)
+        if not (slots.is_cuttable or self.decoder.done):
+            self._keep_checkpoints(slots, hold)
+
+    def _hold(self) -> int | None:
+        """The earliest cell to which the slot may have to go back."""
+        if self.inline:
+            return self.inline.start
+        hold = self.decoder.hold
+        return None if hold is None else len(self.task.prompt) + hold
+
+    def _lacks_checkpoint(self, size: int) -> bool:
+        return not any(0 <= size - checkpoint.size < _CHECKPOINT_EVERY for checkpoint in self.slot.checkpoints)
+
+    def _checkpoint_later(self, size: int) -> None:
+        self._temporary_at = outside_spans(self.slot.spans, size)
+        self.checkpoint_at = [self._temporary_at] if self._temporary_at > len(self.slot.cells) else []
+
+    def _keep_checkpoints(self, slots: Slots, hold: int | None) -> None:
+        size = len(self.slot.cells)
         if size in self.checkpoint_at:
             self.checkpoint_at.remove(size)
-            slots.checkpoint(slot, temporary=size == self._retry_at)
-        elif size - last >= _CHECKPOINT_EVERY and decoder.may_go_back and not self.span:
-            slots.checkpoint(slot, temporary=True)
+            slots.checkpoint(self.slot, temporary=size == self._temporary_at, hold=hold)
+        if hold is None or self.span or (self.in_prompt and not self.inline):
+            return
+        if self.inline and size < hold:
+            if self._lacks_checkpoint(hold) and hold < len(self._cells):
+                self._checkpoint_later(hold)
+        elif self._lacks_checkpoint(size) and (size == hold or not self.inline):
+            slots.checkpoint(self.slot, temporary=True, hold=hold)
 
     def judge_pace(self, bound: float) -> None:
         """After a step: it is slow if its own work takes over `bound` seconds."""
@@ -207,20 +282,22 @@ class Sequence:
     def _add_host_seconds(self, seconds: float) -> None:
         self._host_seconds = _COST_MEMORY * self._host_seconds + (1 - _COST_MEMORY) * seconds
 
-    def work_alone(self, rows: Items[Row]) -> list[Event]:
+    def work_alone(self, rows: Items[Logits]) -> list[Event]:
         """On a worker's thread: all up to the next pass."""
         decoder, began = self.decoder, time.thread_time()
-        with priority.background(), decoder.unhurried():
+        with priority.background():
             if rows:
                 self.verify(rows)
             decoder.do_chores()
-            if not decoder.done:
+            if decoder.needs_logits:
                 decoder.prepare()
-            events = self.take_events()
+            events = [] if decoder.done else self.take_events()
         if rows:
             self._add_host_seconds(time.thread_time() - began)
         return events
 
     def take_events(self) -> list[Event]:
         decoder = self.decoder
-        return decoder.take_events() if decoder.done or (decoder.streams and not decoder.has_chores) else []
+        if decoder.done:
+            return decoder.take_events() if self.is_finished else []
+        return decoder.take_events() if self.task.request.stream and not decoder.has_chores else []

@@ -158,6 +158,8 @@ class Settings:
     """Shared by all slots. 0 is the trained length, and None is that up to `DEFAULT_CONTEXT`."""
     slot_context: int | None = None
     slots: int = 4
+    scratch_sequences: int = 16
+    """For branches, if the model's memory is all attention."""
     threads: int | None = None
     batch_threads: int | None = None
     batch_size: int = 2048
@@ -224,6 +226,7 @@ class Settings:
         return replace(
             self,
             context_size=context_size,
+            scratch_sequences=0,
             placement=draft.placement,
             threads=draft.threads or self.threads,
             batch_threads=draft.batch_threads or draft.threads or self.batch_threads,

@@ -13,10 +13,9 @@ _MEMORY = 0.8
 
 
 def _is_heavy(sequence: Sequence) -> bool:
-    decoder = sequence.decoder
-    if sequence.in_prompt and decoder.prompt_size - decoder.meter.cached_tokens > _LONG_PROMPT:
+    if sequence.in_prompt and sequence.task.prompt_size - sequence.decoder.meter.cached_tokens > _LONG_PROMPT:
         return True
-    return decoder.task.request.choices > _MANY_CHOICES
+    return sequence.task.request.choices > _MANY_CHOICES
 
 
 class TimeShare:
@@ -31,7 +30,7 @@ class TimeShare:
         """In the latest pass."""
 
     def choose(self, running: list[Sequence], now: float) -> list[Sequence]:
-        """Those that may go into the next pass."""
+        """The sequences that may go into the next pass."""
         light: list[Sequence] = []
         heavy: list[Sequence] = []
         for sequence in running:
@@ -39,19 +38,19 @@ class TimeShare:
         self._has_streams = any(sequence.is_streaming for sequence in light)
         if self._has_streams and now < self.resumes_at:
             heavy = []
-        self._num_heavy = len({id(sequence.decoder.task) for sequence in heavy if not sequence.away})
+        self._num_heavy = len({id(sequence.task) for sequence in heavy if not sequence.away})
         return [sequence for sequence in (running if heavy else light) if not sequence.away]
 
     @staticmethod
     def wants_short_passes(running: list[Sequence]) -> bool:
         """Whether a stream is under way, or is about to start beside a heavy request."""
-        streams = [sequence for sequence in running if sequence.decoder.streams]
+        streams = [sequence for sequence in running if sequence.task.request.stream]
         if any(sequence.is_streaming for sequence in streams):
             return True
         return not all(map(_is_heavy, streams)) and any(map(_is_heavy, running))
 
     def charge(self, began: float, seconds: float) -> None:
-        """After that pass."""
+        """Account for a pass, which began at `began`."""
         if self._has_streams and self._num_heavy:
             added = max(seconds - self._light_seconds, 0.0)
             start = max(self.resumes_at, began - self._light_seconds)

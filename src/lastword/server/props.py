@@ -75,15 +75,15 @@ async def slots(service: TheService, http: HttpRequest, fail_on_no_slot: str | N
 def _slot(number: int, job: Job | None, service: Service) -> dict[str, Any]:
     """Of another key's request, it shows only that the slot is busy."""
     slot = {"id": number, "n_ctx": service.engine.context_size, "is_processing": job is not None}
-    if not job or job.decoder.task.request.owner != admission.current.get().owner:
+    if not job or job.task.request.owner != admission.current.get().owner:
         return slot
-    decoder, params = job.decoder, _params(job.decoder.task.options)
+    decoder, transcript, params = job.decoder, job.decoder.transcript, _params(job.task.options)
     return slot | {
-        "n_prompt_tokens": decoder.prompt_size,
+        "n_prompt_tokens": job.task.prompt_size,
         "n_prompt_tokens_cache": decoder.meter.cached_tokens,
         "params": {name: value for name, value in params.items() if isinstance(value, int | float)},
         "next_token": [
-            {"has_next_token": not decoder.done, "n_remain": decoder.tokens_left, "n_decoded": decoder.generated}
+            {"has_next_token": not decoder.done, "n_remain": transcript.tokens_left, "n_decoded": transcript.generated}
         ],
     }
 

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from support.ggufs import FAMILIES, Vocabulary, random_model
 from support.servers import closed, eager, tool
-from support.traffic import EXACT, assert_rows_are_cold
+from support.traffic import EXACT, assert_rows_are_cold, watch_branches
 from support.writer import write_model
 
 from lastword.core.request import JsonSchema, Message, Request
-from lastword.decoding.decoder import Decoder
 from lastword.decoding.sampler import Mask
 
 LABELS = ["shipping", "shipping_damage", "shop", "billing"]
@@ -185,17 +184,8 @@ FORM = {
     [("qwen35", "qwen3.5"), ("gemma3", "gemma4"), ("lfm2", "lfm2.5"), ("gpt-oss", "harmony")],
 )
 def test_each_scalar_of_an_answer_and_of_a_call_has_an_entry(serve, tmp_path, monkeypatch, architecture, family):
-    server, rows, choose = (
-        eager(serve(model := random_model(tmp_path, architecture, family), **EXACT)),
-        [],
-        Decoder.choose,
-    )
-
-    def watched(decoder, row):
-        rows.extend([(tuple(decoder.tokens), row.logits.copy())] * bool(decoder._survey))
-        return choose(decoder, row)
-
-    monkeypatch.setattr(Decoder, "choose", watched)
+    server = eager(serve(model := random_model(tmp_path, architecture, family), **EXACT))
+    rows = watch_branches(monkeypatch)
     calling = {"tools": [tool("note", **FORM)], "tool_choice": "required", "parallel_tool_calls": False}
     for seed in range(8):
         fields = {"seed": seed, "temperature": 1, "reasoning_budget_tokens": 2, "max_tokens": 400}

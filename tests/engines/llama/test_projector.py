@@ -30,7 +30,7 @@ def rows(monkeypatch):
     seen, choose = [], Decoder.choose
 
     def watched(decoder, row):
-        seen.append((decoder.task.request, decoder.task.spans, list(decoder.tokens), row.logits.copy()))
+        seen.append((decoder.task.request, decoder.task.spans, list(decoder.transcript.tokens), row.copy()))
         return choose(decoder, row)
 
     monkeypatch.setattr(Decoder, "choose", watched)

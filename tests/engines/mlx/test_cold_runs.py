@@ -5,8 +5,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 from support.mlx_models import ARCHITECTURES, OTHER_ARCHITECTURES, random_folder, random_head
-from support.servers import engine_for
-from support.traffic import Traffic, assert_head_is_cold, watch_head
+from support.probing import probe, replies
+from support.servers import eager, engine_for
+from support.traffic import Traffic, assert_head_is_cold, watch_branches, watch_head
 
 from lastword.scheduler.settings import Settings
 from lastword.service import Service
@@ -35,6 +36,16 @@ def test_any_traffic_gives_the_logits_of_a_cold_run(architecture, tmp_path, monk
         traffic.play_all(20 if architecture in ARCHITECTURES else 6)
     assert set(+traffic.happened) >= EVERYTHING - (set() if architecture in ARCHITECTURES else {"cancellation"})
     assert_rows_are_mlx_lms(folder, traffic.rows)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_each_branch_sees_the_logits_of_a_cold_run(architecture, tmp_path, serve, monkeypatch):
+    server = eager(serve(folder := random_folder(tmp_path, architecture)))
+    unprobed = replies(server)
+    _, rows = probe(monkeypatch), watch_branches(monkeypatch)
+    assert replies(server) == unprobed
+    assert len(rows) > 100
+    assert_rows_are_mlx_lms(folder, rows[::5])
 
 
 @pytest.mark.parametrize(("kind", "architecture"), [("mtp", "qwen3_5"), ("dflash", "gpt_oss"), ("dflash2", "qwen3_5")])

@@ -26,7 +26,7 @@ def rows(monkeypatch):
     seen, choose = [], Decoder.choose
 
     def watched(decoder, row):
-        seen.append((decoder.task.request, list(decoder.tokens), row.logits.copy()))
+        seen.append((decoder.task.request, list(decoder.transcript.tokens), row.copy()))
         return choose(decoder, row)
 
     monkeypatch.setattr(Decoder, "choose", watched)

@@ -9,7 +9,7 @@ from support.servers import closed
 from support.turns import QUESTION, from_description
 
 from lastword.core.request import Gbnf, JsonSchema, Options, Regex, Request, Tool
-from lastword.decoding.decoder import Pick
+from lastword.decoding.transcript import Pick
 from lastword.engines import ModelFacts
 from lastword.engines.remote.grammars import Remainder, one_token
 from lastword.grammar.matching import new_matcher
@@ -46,10 +46,10 @@ def check_walk(name, wish, seed, length=60, tags_are_tokens=False):
     engine = SimpleNamespace(facts=ModelFacts("", vocabulary, CHATML, {}), context_size=10**4, jumps=False, close=None)
     request = Request(messages=QUESTION, **WISHES[wish])
     decoder = Service(engine, turn_format=prompter.format).prepare(request)[0]
-    remainder, guide, ends = Remainder(decoder), vocabulary.guide([vocabulary.eos]), decoder.task.ends
+    remainder, guide, ends = Remainder(decoder.transcript), vocabulary.guide([vocabulary.eos]), decoder.task.ends
     phrases = [vocabulary.encode(vocabulary.marked(text)) for text in (*prompter.format.markup(), *'"]},é') if text]
-    ahead, exact, changes = [], 0, decoder.watch()
-    while not decoder.done and decoder.generated < length:
+    ahead, exact, changes = [], 0, decoder.transcript.watch()
+    while not decoder.done and decoder.transcript.generated < length:
         matcher = decoder.transcript.matcher
         own = allowed(matcher)
         if lark := remainder.lark():
@@ -58,7 +58,9 @@ def check_walk(name, wish, seed, length=60, tags_are_tokens=False):
             may_add = set(ends if matcher.is_accepting() else ())
             if decoder.task.budget and decoder.transcript.parser.in_reasoning:
                 may_add |= decoder.task.budget.hasty
-            assert ours - ends <= theirs <= ours | may_add, vocabulary.decode(decoder.tokens[decoder.prompt_size :])
+            assert ours - ends <= theirs <= ours | may_add, vocabulary.decode(
+                decoder.transcript.tokens[decoder.task.prompt_size :]
+            )
         else:
             assert allowed(new_matcher(guide, one_token(decoder.mask(), vocabulary))) == own
         if not (ahead and ahead[0] in own):

@@ -37,7 +37,7 @@ def watching_prompts(server):
     prompts, submit = [], server.service.engine.submit
 
     def watched(jobs):
-        prompts.extend(server.service.vocabulary.decode(job.decoder.tokens).decode() for job in jobs)
+        prompts.extend(server.service.vocabulary.decode(job.decoder.transcript.tokens).decode() for job in jobs)
         submit(jobs)
 
     with pytest.MonkeyPatch.context() as patch:

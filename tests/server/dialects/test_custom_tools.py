@@ -9,7 +9,7 @@ from support.ggufs import random_model
 from support.grammars import Language
 from support.servers import closed, serving
 
-from lastword.decoding.decoder import Pick
+from lastword.decoding.transcript import Pick
 from lastword.grammar.lark_source import read_lark
 from lastword.grammar.regex import regex
 from lastword.grammar.walk import Walker

@@ -1,1 +1,66 @@
-"""The corrections that a decoder applies, one rule in each module."""
+"""The corrections that a decoder applies, one rule in each module. A new rule is added to `Rules.all`."""
+
+from __future__ import annotations
+
+from lastword.decoding.endings import Endings
+from lastword.decoding.retries import Retries
+from lastword.decoding.rule import Rule, Wish
+from lastword.decoding.rules.budget import ReasoningBudget
+from lastword.decoding.rules.closing import Closing
+from lastword.decoding.rules.early_calls import EarlyCalls
+from lastword.decoding.rules.grammar import EndOfGrammar, ForcedTokens
+from lastword.decoding.rules.guards import Guards
+from lastword.decoding.rules.layout import Layout
+from lastword.decoding.rules.loops import Loops
+from lastword.decoding.rules.quotes import Quotes
+from lastword.decoding.rules.steering import Steering
+from lastword.decoding.sampler import Logits, Mask
+from lastword.decoding.searches.evidence.fields import KeepsCheckpoints
+from lastword.decoding.transcript import Transcript
+
+
+class Rules:
+    def __init__(self, transcript: Transcript) -> None:
+        task = transcript.task
+        self._endings = Endings(transcript)
+        self.guards = Guards(transcript)
+        self.budget = ReasoningBudget(transcript)
+        self.retries = Retries(transcript)
+        going_back: list[Rule] = [self.guards, self.retries]
+        if task.plan.has_quotes:
+            going_back.insert(0, Quotes(transcript, self.guards, self.retries))
+        if task.budget and task.budget.call_triggers:
+            going_back.append(EarlyCalls(transcript, task.budget))
+        if task.options.confidence:
+            going_back.append(KeepsCheckpoints(transcript))
+        closing = Closing(transcript, self._endings, going_back)
+        self.all: list[Rule] = [
+            *going_back,
+            EndOfGrammar(transcript),
+            Loops(transcript, self.budget, closing),
+            closing,
+            self.budget,
+            Steering(transcript, self._endings),
+            ForcedTokens(transcript),
+            Layout(transcript),
+        ]
+        """In the order in which they are asked: what takes text back, what ends the turn, and what adds to it."""
+
+    @property
+    def hold(self) -> int | None:
+        return min((hold for rule in self.all if (hold := rule.hold) is not None), default=None)
+
+    def narrow(self, logits: Logits, mask: Mask) -> Mask:
+        for rule in self.all:
+            mask = rule.narrow(logits, mask)
+        return mask
+
+    def steer(self, wish: Wish, logits: Logits, mask: Mask) -> Mask:
+        for rule in self.all:
+            mask = rule.steer(wish, logits, mask)
+        return mask
+
+    def rewound(self, size: int) -> None:
+        self._endings.rewound(size)
+        for rule in self.all:
+            rule.rewound(size)

@@ -1,62 +1,46 @@
-"""When reasoning has to end, and the tokens that end it."""
+"""Close the reasoning when its budget is spent, or when the model wants to end its turn without closing it."""
 
 from __future__ import annotations
 
-from lastword.base.symbols import pieces
-from lastword.constraints.plan import Plan
-from lastword.core.request import Options
+from lastword.decoding.rule import Force, Rule, Wish
 from lastword.decoding.transcript import Transcript
 from lastword.turn.graph import Fork, Prose
-from lastword.turn.layout import call_triggers
-from lastword.turn.prompt.prompts import Prompter, thinking_switch
-
-ANSWER_SHARE = 4
-ANSWER_AT_MOST = 2048
-LAYOUT_TOKENS = 8
 
 
-class Budget:
-    def __init__(self, prompter: Prompter, plan: Plan, options: Options, limit: int) -> None:
-        format, vocabulary = prompter.format, prompter.vocabulary
-        assert format.reasoning
-        self._most = (
-            0
-            if thinking_switch(options) is False and not prompter.probes.has_switch
-            else options.reasoning_budget_tokens
-        )
-        close, gap = vocabulary.marked(format.reasoning.close), vocabulary.marked(format.reasoning.gap)
-        onward = close + gap + ("" if plan.tools else vocabulary.marked(format.answer.open[0]))
-        endings = (options.reasoning_budget_message + onward, onward, close.lstrip())
-        self._endings = [vocabulary.encode(text) for text in endings]
-        self._limit = limit
-        self._needed = plan.fewest_tokens if plan.binding else 0
-        # A model rarely finds the very shortest answer or its fewest tokens, and it adds a layout of its own.
-        kept = max(min(limit // ANSWER_SHARE, ANSWER_AT_MOST), self._needed * 3 // 2 + LAYOUT_TOKENS)
-        self._deadline = limit - kept - len(self._endings[0]) if plan.binding else limit
-        self.has_room = self._deadline > len(vocabulary.encode(vocabulary.marked(format.reasoning.open[0])))
-        """Whether reasoning can be opened and closed without costing the answer."""
-        triggers = call_triggers(format.calls, vocabulary.marked) if format.calls and plan.tools else []
-        framed = bool(format.answer.open[0])
-        openers = {first for text in triggers if framed and isinstance(first := pieces(text)[0], int)}
-        self.hasty = prompter.end_tokens | openers
-        """Tokens by which a model shows that it is done thinking, though it has not said so."""
-        self.call_triggers = [] if framed else triggers
-        """What may start a call inside reasoning, or be a mere mention of one."""
-        self.closing = self._endings[1]
+class ReasoningBudget(Rule):
+    def __init__(self, transcript: Transcript) -> None:
+        self.has_cut = False
+        self._transcript = transcript
+        self._budget = transcript.task.budget
 
-    def is_spent(self, transcript: Transcript, generated: int) -> bool:
-        return 0 <= self._most <= transcript.thoughts or generated >= self._deadline
+    def before_choice(self, wish: Wish) -> Force | None:
+        is_hasty = self._budget and wish.is_refused and wish.token in self._budget.hasty
+        return self._ending(with_message=False) if is_hasty and self._transcript.parser.in_reasoning else None
 
-    def ending(self, transcript: Transcript, generated: int, with_message: bool) -> list[int]:
-        """Empty while the grammar allows none: inside a character, or where a client's grammar has its own ideas."""
-        fitting = with_message and generated + len(self._endings[0]) + self._needed <= self._limit
-        return next(filter(transcript.allows, self._endings if fitting else self._endings[-2:]), [])
+    def vetoes(self, token: int) -> bool:
+        """In a format where reasoning can come more than once, reasoning that was cut may not be opened again."""
+        parser = self._transcript.parser
+        if not self.has_cut or not isinstance(parser.node, Fork):
+            return False
+        written = parser.pending + self._transcript.plan.vocabulary.marked_text(token)
+        targets = [target for spelling, target in parser.node.edges.items() if spelling.startswith(written)]
+        return bool(targets) and all(isinstance(target, Prose) and target.is_reasoning for target in targets)
 
+    def after_token(self) -> Force | None:
+        transcript, budget = self._transcript, self._budget
+        if not budget or not transcript.parser.in_reasoning:
+            return None
+        is_due = self.has_cut or budget.is_spent(transcript.reasoning_tokens, transcript.generated)
+        return self.cut(with_message=True) if is_due else None
 
-def reopens_reasoning(transcript: Transcript, text: str) -> bool:
-    """Whether `text` leaves no way on but into reasoning, in a format where that can come more than once."""
-    fork, written = transcript.parser.node, transcript.parser.pending + text
-    if not isinstance(fork, Fork):
-        return False
-    targets = [target for spelling, target in fork.edges.items() if spelling.startswith(written)]
-    return bool(targets) and all(isinstance(target, Prose) and target.is_reasoning for target in targets)
+    def cut(self, with_message: bool) -> Force | None:
+        """Close the reasoning, now or as soon as the grammar allows. The message is the client's own last sentence."""
+        self.has_cut = True
+        return self._ending(with_message)
+
+    def _ending(self, with_message: bool) -> Force | None:
+        """None inside a character, and where a client's grammar does not let the reasoning end here."""
+        assert self._budget
+        endings = self._budget.endings(self._transcript.generated, with_message)
+        ending = next(filter(self._transcript.allows, endings), None)
+        return Force(ending) if ending else None

@@ -1,16 +1,17 @@
-"""`on_length: "close"`: find the latest point of a turn from which a valid end fits the limit."""
+"""End a turn at its token limit. `on_length: "close"` finds the latest step from which a valid end still fits."""
 
 from __future__ import annotations
 
 import random
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from lastword.base.symbols import FIRST_MARKER, MARK, spell, symbols
 from lastword.core.errors import ConstraintError
 from lastword.decoding.endings import FUEL, Endings
+from lastword.decoding.rule import Chore, Finish, Rewind, Rule
 from lastword.decoding.transcript import Transcript
 from lastword.grammar.expr import Expr
 from lastword.grammar.walk import TooCostly, plainest
@@ -25,10 +26,14 @@ _NEARLY_FITS = 32
 _VARIANTS, _VARIANTS_AT_THE_START = 4, 60
 
 
-class Closer:
-    def __init__(self, transcript: Transcript, endings: Endings, limit: int) -> None:
+class Closing(Rule):
+    def __init__(self, transcript: Transcript, endings: Endings, others: Sequence[Rule]) -> None:
+        """`others` are the other rules that may go back."""
+        task = transcript.task
+        self.closes = task.options.on_length == "close" and bool(task.plan.binding or task.plan.tools)
         self._transcript = transcript
-        self._limit = limit
+        self._others = others
+        self._limit = len(task.continued) + task.limit
         self._floor = len(transcript)
         self._endings = endings
         self._walker = endings.walker
@@ -39,8 +44,23 @@ class Closer:
     def rewound(self, size: int) -> None:
         self._safe, self._tried = min(self._safe, self._transcript.released), min(self._tried, size)
 
-    def safe(self, size: int) -> int:
-        """How many steps closing will not take back, if guards take back none of the first `size`."""
+    @property
+    def hold(self) -> int | None:
+        """Closing needs no logits where it goes back to, so only a stream has to wait for it."""
+        size = len(self._transcript)
+        if not (self.closes and self._transcript.task.request.stream):
+            return None
+        safe = self._safe_steps(min((hold for rule in self._others if (hold := rule.hold) is not None), default=size))
+        return safe if safe < size else None
+
+    def after_token(self) -> Finish | Chore | None:
+        return self.end() if self._transcript.tokens_left <= 0 else None
+
+    def end(self) -> Finish | Chore:
+        return Chore(self._close) if self.closes else Finish(is_complete=False)
+
+    def _safe_steps(self, size: int) -> int:
+        """How many steps closing will not take back, if no other rule takes back any of the first `size`."""
         point = size if self._exact else size - size % _STRIDE
         # Validating an ending reads the whole turn, so it is done at ever longer intervals.
         due = self._tried if self._exact else self._tried + self._tried // _STRIDE
@@ -55,14 +75,13 @@ class Closer:
             return True  # No character takes more than four tokens.
         return self._ending(point) is not None
 
-    def close(self) -> tuple[int, list[int]]:
-        """The steps to keep, and the tokens to add."""
+    def _close(self) -> Finish:
         failures, floor = 0, max(self._floor, self._transcript.released)
         for point in range(self._latest_fit(floor), floor - 1, -1):
             is_worth_trying = failures < _LAST_FEW or point % _STRIDE == 0 or point == floor
             if is_worth_trying and self._excess(point) <= 0:
                 if (ending := self._ending(point)) is not None:
-                    return point, ending
+                    return Finish(is_complete=False, closing=Rewind(point, ending))
                 failures += 1
         raise ConstraintError("on_length: no valid end of the answer was found within the token limit")
 
@@ -147,6 +166,5 @@ class Closer:
         parser = Parser(plan.graph, plan.vocabulary.spelled)
         if plan.fault(parser.feed("".join(step.text for step in transcript.steps[:point]) + ending) + parser.finish()):
             return False
-        matcher = transcript.matcher.deep_copy()
-        matcher.rollback(len(transcript) - point)
+        matcher = transcript.matcher_at(point)
         return matcher.try_consume_tokens(tokens) == len(tokens) and matcher.is_accepting()

@@ -5,8 +5,8 @@ Both stay in the reasoning at first. It was a real call if the model then wants 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+from lastword.decoding.budget import Budget
+from lastword.decoding.rule import Rewind, Rule, Wish
 from lastword.decoding.transcript import Transcript
 
 _SLACK = 16
@@ -14,33 +14,30 @@ _SLACK = 16
 _AFTER_A_QUOTE = " `'\".,;:)"
 
 
-class EarlyCalls:
-    def __init__(self, transcript: Transcript, triggers: Sequence[str], closing: list[int]) -> None:
-        """`closing` is the tokens that lead from reasoning to where a call may stand."""
+class EarlyCalls(Rule):
+    def __init__(self, transcript: Transcript, budget: Budget) -> None:
         self._transcript = transcript
-        self._triggers = triggers
-        self._closing = closing
-        self._reach = max(map(len, triggers))
+        self._triggers = budget.call_triggers
+        self._closing, self._hasty = budget.closing, budget.hasty
+        self._reach = max(map(len, self._triggers))
         self._start: tuple[int, int] | None = None
         """The step in which a call may have begun, and where in its text."""
         self._next_check = 0
 
-    def settled(self) -> int:
-        """How many steps are reasoning for certain."""
-        size = len(self._transcript)
+    @property
+    def hold(self) -> int | None:
         if self._start:
             return self._start[0]
         if not self._transcript.parser.in_reasoning:
-            return size
+            return None
         tail = self._tail()
         begun = [n for text in self._triggers for n in range(1, len(text)) if tail.endswith(text[:n])]
-        return self._locate(max(begun))[0] if begun else size
+        return self._locate(max(begun))[0] if begun else None
 
     def rewound(self, size: int) -> None:
         self._start = None
 
-    def follow(self) -> None:
-        """Call it after each step."""
+    def appended(self) -> None:
         transcript = self._transcript
         if not transcript.parser.in_reasoning:
             self._start = None
@@ -54,15 +51,15 @@ class EarlyCalls:
             if self._as_call()[1] > _SLACK:
                 self._start = None
 
-    def take(self) -> tuple[int, list[int]] | None:
-        """For when the model wants to end. If it has made a call: the steps to keep, and the tokens to add."""
-        if not self._start:
+    def before_choice(self, wish: Wish) -> Rewind | None:
+        """If the model wants to end its turn after a valid call, the reasoning is closed before that call."""
+        if not self._start or wish.token not in self._hasty:
             return None
         (tokens, misfits), (step, offset) = self._as_call(), self._start
         text = "".join(each.text for each in self._transcript.steps[step:])[offset:]
         after = next(text.removeprefix(trigger) for trigger in self._triggers if text.startswith(trigger))
         is_quoted = bool(misfits) and after.startswith(tuple(_AFTER_A_QUOTE))
-        return None if is_quoted or misfits > _SLACK else (step, tokens)
+        return None if is_quoted or misfits > _SLACK else Rewind(step, tokens)
 
     def _as_call(self) -> tuple[list[int], int]:
         """The steps from the start on, with reasoning closed first, as far as they are valid; and how many are not."""
@@ -72,9 +69,7 @@ class EarlyCalls:
         first, *later = map(transcript.token_at, range(step, len(transcript)))
         before, start = (encode(text[:offset]), encode(text[offset:])) if offset else ([], [first])
         tokens = [*before, *self._closing, *start, *later]
-        matcher = transcript.matcher.deep_copy()
-        matcher.rollback(len(transcript) - step)
-        fitting = matcher.try_consume_tokens(tokens)
+        fitting = transcript.matcher_at(step).try_consume_tokens(tokens)
         return tokens[:fitting], len(tokens) - fitting
 
     def _tail(self) -> str:

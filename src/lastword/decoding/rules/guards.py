@@ -6,11 +6,12 @@ import random
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from lastword.constraints.plan import Document
-from lastword.core.errors import ConstraintError
+from lastword.core.errors import ConstraintError, RequestError
+from lastword.decoding.rule import Rewind, Rule
 from lastword.decoding.scanner import Closed, Path, Scanner
 from lastword.decoding.transcript import Step, Transcript
 from lastword.schema.outline import pointer_to
@@ -24,7 +25,7 @@ _TRIES_PER_TOKEN, _TAKEN_BACK_PER_TOKEN = 4, 8
 _PLAIN_TRIES = 4
 """Tries at the likeliest place in a value. They are enough for a model that has merely slipped."""
 _THOROUGH_TRIES = 64
-"""Up to so many, the value is then varied from its end, which misses none of a few possible ones. Later, at random."""
+"""Tries 5 to 64 backtrack from the value's last token, which finds any of a few valid ones. Later tries are random."""
 _STRING_END, _WORD_END = re.compile(b'"'), re.compile(rb"[\s,\]}]")
 _CURED_BY_MORE = frozenset(("minProperties", "minItems", "minLength", "contains", "required"))
 _NOT_CURED_BY_MORE = frozenset(
@@ -56,7 +57,7 @@ class Violation(NamedTuple):
         return self.scanner is not None and self.scanner.text[self.start : self.start + 1] not in "[{"
 
 
-class Guards:
+class Guards(Rule):
     def __init__(self, transcript: Transcript) -> None:
         self.bans: dict[int, dict[int, bool]] = {}
         """For a step, the tokens that have led to an invalid value, and whether each was that value's end."""
@@ -68,14 +69,38 @@ class Guards:
         self._is_thorough = False
         self._random = random.Random(0)
         self._all_tries = self._taken_back = self._reached = 0
-        self._last = ""
+        self._last_cause = ""
 
-    def violation(self) -> Violation | None:
-        """The first fault in what has closed since the last call."""
+    @property
+    def hold(self) -> int | None:
+        transcript, scanner = self._transcript, self._transcript.scanner
+        is_guarded = transcript.in_data and scanner and scanner.document.compiled.guards
+        return self.settled if is_guarded or self.settled < len(transcript) else None
+
+    def banned(self) -> Collection[int]:
+        return self.bans.get(len(self._transcript), ())
+
+    def at_dead_end(self) -> Rewind:
+        return self.retreat_further()
+
+    def after_token(self) -> Rewind | None:
         unchecked, self._transcript.unchecked = self._transcript.unchecked, []
-        return next(filter(None, (judge(scanner, closed) for scanner, closed in unchecked)), None)
+        for scanner, closed in unchecked:
+            if violation := judge(scanner, closed):
+                return self._retreat(violation)
+        self._settle()
+        return None
 
-    def settle(self) -> None:
+    def rewound(self, size: int) -> None:
+        self.settled = min(self.settled, size)
+
+    def check_turn(self, last: Step) -> Rewind | None:
+        """Validate a complete turn against the client's own schemas. `last` is what the parser was still holding."""
+        transcript = self._transcript
+        fault = transcript.plan.fault(piece for step in (*transcript.steps, last) for piece in step.pieces)
+        return self._retreat(Violation(fault, transcript.scanner, 0)) if fault else None
+
+    def _settle(self) -> None:
         steps, scanner = self._transcript.steps, self._transcript.scanner
         if scanner is None or not scanner.document.compiled.guards:
             self.settled = len(steps)
@@ -98,9 +123,11 @@ class Guards:
         past = bisect_left(steps, True, self.settled, end, key=is_past)
         return next((index for index in range(past - 1, self.settled, -1) if steps[index].pieces), self.settled)
 
-    def retreat(self, violation: Violation) -> int:
-        """The step at which to choose again; its token is banned there."""
-        steps, self._last = self._transcript.steps, violation.message
+    def _retreat(self, violation: Violation) -> Rewind:
+        """Go back to a step of the value that is to blame, and ban its token there."""
+        if not self._transcript.generated:
+            raise RequestError(f"messages: the last message breaks {violation.message}")
+        steps, self._last_cause = self._transcript.steps, violation.message
         first = self._step_of(violation.scanner, violation.start)
         last = len(steps) - 1
         while violation.is_scalar and last > first and steps[last - 1].blanks:  # A number ends at its first blank.
@@ -124,20 +151,20 @@ class Guards:
             index = next(inside, choices[-1])
         return self._ban(index, ends_the_value=index == last and violation.is_scalar)
 
-    def retreat_further(self, cause: str = "") -> int:
+    def retreat_further(self, cause: str = "") -> Rewind:
         """For a step at which every token is banned. Bans that only guess at the culprit may be lifted instead."""
-        self._last = cause or self._last
+        self._last_cause = cause or self._last_cause
         steps = self._transcript.steps
         earlier = (index for index in range(len(steps) - 1, self.settled - 1, -1) if _is_a_choice(steps[index]))
         index = next(earlier, None)
         lifts = index is None or (not self._is_thorough and self._random.random() < 0.5)
         if self.bans.pop(len(steps), None) and lifts:
             self._spend(len(steps))
-            return len(steps)
+            return Rewind(len(steps))
         return self._ban(index)
 
-    def evades_a_ban(self, token: int) -> bool:
-        """Whether it would only write a banned token's text in another layout, or put off the choice."""
+    def vetoes(self, token: int) -> bool:
+        """Whether the token would only write a banned token's text in another layout, or put off the choice."""
         transcript = self._transcript
         if not (banned := self.bans.get(len(transcript))) or not (scanner := transcript.scanner):
             return False
@@ -149,20 +176,21 @@ class Guards:
             return True
         return any(_is_alike(piece, pieces[other], scanner, ends) for other, ends in banned.items())
 
-    def _ban(self, index: int | None, ends_the_value: bool = False) -> int:
+    def _ban(self, index: int | None, ends_the_value: bool = False) -> Rewind:
         index = self._spend(index)
         self.bans = {step: tokens for step, tokens in self.bans.items() if self.settled <= step <= index}
         self.bans.setdefault(index, {})[self._transcript.token_at(index)] = ends_the_value
-        return index
+        return Rewind(index)
 
     def _spend(self, index: int | None) -> int:
+        """Count one try that goes back to step `index`, or fail the request if there is none or too many were made."""
         self._all_tries += 1
         self._taken_back += len(self._transcript) - (index or 0)
         self._reached = max(self._reached, len(self._transcript))
         is_spent = self._all_tries > MAX_TRIES + _TRIES_PER_TOKEN * self._reached
         is_spent |= self._taken_back > MAX_TAKEN_BACK + _TAKEN_BACK_PER_TOKEN * self._reached
         if index is None or is_spent:
-            cause = self._last or "the grammar allows no token here"
+            cause = self._last_cause or "the grammar allows no token here"
             raise ConstraintError(f"{cause} (no valid choice was found in {self._all_tries - 1} tries)")
         return index
 

@@ -1,13 +1,14 @@
-"""Feed the layout that a model has already used in this turn, in the places where layout decides nothing.
+"""Stop whitespace from running on, and force the layout that the model has already used, where it decides nothing.
 
-Those are between a comma and the next key, and between a whole key and its colon. Drafts would find the same tokens,
-but not every engine can take a wrong draft back.
+Those places are between a comma and the next key, and between a whole key and its colon. Drafts would find the same
+tokens, but not every engine can take a wrong draft back.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
+from lastword.decoding.rule import Force, Rule
 from lastword.decoding.transcript import Transcript
 
 _KEY_END = "key end"
@@ -15,29 +16,33 @@ _GLUED_TO_A_QUOTE = "_$@#-./"
 """A key that starts with one of these may share a token with its quote, so the model has to choose that token."""
 
 
-class RepeatedLayout:
+class Layout(Rule):
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = transcript
         self._vocabulary = transcript.plan.vocabulary
         self._chosen: dict[Hashable, int] = {}
         self._place: Hashable = None
 
-    def next_token(self) -> list[int]:
+    def banned(self) -> Collection[int]:
+        return self._vocabulary.blanks if self._transcript.refuses_blanks else ()
+
+    def after_token(self) -> Force | None:
         """The token that the model chose when it last stood at such a place, if that can be taken for granted."""
-        self._place = self._find_place()
+        self._place = self._find_place() if self._transcript.task.jumps else None
         if (token := self._chosen.get(self._place)) is None or self._transcript.refuses_blanks:
-            return []
+            return None
         allows, encode = self._transcript.allows, self._vocabulary.encode
         opens_key = self._vocabulary.pieces[token].endswith(b'"')
         if opens_key and any(allows([token, *encode(sign)]) for sign in _GLUED_TO_A_QUOTE):
-            return []
-        return [token] if allows([token]) else []
+            return None
+        return Force([token]) if allows([token]) else None
 
-    def learn(self, token: int) -> None:
-        """The model has chosen `token` at the place where `next_token` had none."""
-        signs = self._vocabulary.pieces[token].strip()
-        if self._place and signs in ((b'":',) if self._place == _KEY_END else (b"", b'"')):
-            self._chosen[self._place] = token
+    def appended(self) -> None:
+        step = self._transcript.steps[-1]
+        if self._place and step.origin != "forced":
+            signs = self._vocabulary.pieces[step.pick.token].strip()
+            if signs in ((b'":',) if self._place == _KEY_END else (b"", b'"')):
+                self._chosen[self._place] = step.pick.token
 
     def rewound(self, size: int) -> None:
         self._place = None

@@ -10,7 +10,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from lastword.core.errors import RequestError
+from lastword.decoding.rule import Rewind, Rule
 from lastword.decoding.rules.begun_quote import BegunQuote, unescaped
+from lastword.decoding.rules.guards import Guards
 from lastword.decoding.sampler import Logits, Mask
 from lastword.decoding.scanner import Scanner
 from lastword.decoding.transcript import Transcript
@@ -40,28 +43,35 @@ class _Writing(NamedTuple):
     """It has only a few letters so far, and any word of the text would do in their place."""
 
 
-class Quoting:
-    def __init__(self, transcript: Transcript) -> None:
+class Quotes(Rule):
+    def __init__(self, transcript: Transcript, guards: Guards, retries: Rule) -> None:
+        self._guards, self._retries = guards, retries
         self._transcript = transcript
         self._vocabulary = transcript.plan.vocabulary
         assert transcript.plan.prospects
         self._prospects = transcript.plan.prospects
 
-    def complaint(self) -> str:
-        """For when no token is left. Empty unless a quote is to blame."""
+    def after_token(self) -> Rewind | None:
+        writing = self._writing()
+        return self._retreat() if writing and not (writing.quotes or writing.other_types) else None
+
+    def at_dead_end(self) -> Rewind | None:
+        return self._retreat() if self._writing() else None
+
+    def _retreat(self) -> Rewind:
         scanner = self._transcript.scanner
-        if not (scanner and self._writing()):
-            return ""
-        return f"{scanner.document.field}: no span of the messages fits the x-quote at {pointer_to(*scanner.path)}"
+        assert scanner
+        cause = f"{scanner.document.field}: no span of the messages fits the x-quote at {pointer_to(*scanner.path)}"
+        if self._transcript.task.continued and not self._transcript.generated:
+            raise RequestError(f"messages: the last message breaks {cause}")
+        return self._guards.retreat_further(cause)
 
-    def has_strayed(self) -> bool:
-        return bool((writing := self._writing()) and not (writing.quotes or writing.other_types))
-
-    def narrow(self, logits: Logits, mask: Mask, is_second_try: bool) -> Mask:
+    def narrow(self, logits: Logits, mask: Mask) -> Mask:
         """Empty at a dead end."""
         if not (writing := self._writing()):
             return mask
-        # A model that cannot have its way, as with `Sixties` for `sixties`, is not to make do with a part of a word.
+        # Where the likeliest token is refused, as `Sixties` for `sixties`, the quote must be whole words.
+        is_second_try = self._guards.banned() or self._retries.banned()
         if is_second_try or not self._fits(writing, writing.held + self._vocabulary.exact_piece(mask.best(logits))):
             words = writing._replace(quotes=_alive(quote.in_whole_words() for quote in writing.quotes))
             if words.quotes and (fitting := self._likeliest(words, logits, mask)):
@@ -71,7 +81,7 @@ class Quoting:
         return mask.only(self._likeliest(writing, logits, mask))
 
     def _likeliest(self, writing: _Writing, logits: Logits, mask: Mask) -> list[int]:
-        """Of the tokens that fit."""
+        """The likeliest tokens that go on with the quote or end it."""
         tried = 0
         for count in _TRIED_AT_ONCE:
             ranked, fitting, floor = mask.top(logits, count or len(logits)), [], -float("inf")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from lastword.base.symbols import MARK
 from lastword.decoding.endings import Endings
+from lastword.decoding.rule import Chore, Rule, Wish
 from lastword.decoding.sampler import BANNED, Logits, Mask
 from lastword.decoding.transcript import Transcript
 from lastword.grammar.walk import TooCostly
@@ -33,8 +34,8 @@ _STRINGS_AND_SIGNS = re.compile(
 )
 
 
-class _Debt(NamedTuple):
-    """A container that the model was not allowed to close, as it stood then or after a later comma."""
+class _Missing(NamedTuple):
+    """The members that a container lacked when the model wanted to close it, or after a later comma."""
 
     step: int
     offset: int
@@ -53,38 +54,41 @@ class _Debt(NamedTuple):
         return len(_commas(text)[0]) <= self.commas
 
 
-class Steering:
+class Steering(Rule):
     def __init__(self, transcript: Transcript, endings: Endings) -> None:
         self._transcript = transcript
         self._vocabulary = transcript.plan.vocabulary
         self._endings = endings
-        self._debts: list[_Debt] = []
-        """The last one stands. The others are for going back."""
+        self._missing: list[_Missing] = []
+        """A stack; a rewind restores the earlier entries."""
         self._stalls = 0
         self._nearest: int | None = None
         """The length of the shortest ending when the model last wanted to end."""
         self._too_costly = False
 
     def rewound(self, size: int) -> None:
-        while self._debts and self._debts[-1].step >= size:
-            self._debts.pop()
+        while self._missing and self._missing[-1].step >= size:
+            self._missing.pop()
         self._stalls, self._nearest = 0, None
 
-    def needs_time(self, wish: int, mask: Mask) -> bool:
-        """Whether `narrow` may have to follow a long stretch of the turn through the grammar first."""
-        if self._too_costly or wish in mask or self._endings.backlog <= _QUICK_BACKLOG:
-            return False
-        return wish in self._vocabulary.markers or bool(_ENDING_SIGN.search(self._vocabulary.pieces[wish]))
+    def before_choice(self, wish: Wish) -> Chore | None:
+        """`steer` may have to follow a long stretch of the turn through the grammar. An empty chore takes the choice
+        off the engine's thread.
+        """
+        if not wish.is_refused or self._too_costly or self._endings.backlog <= _QUICK_BACKLOG:
+            return None
+        is_ending = wish.token in self._vocabulary.markers or _ENDING_SIGN.search(self._vocabulary.pieces[wish.token])
+        return Chore(lambda: None) if is_ending and not self._transcript.parser.in_reasoning else None
 
-    def narrow(self, wish: int, logits: Logits, mask: Mask) -> Mask:
-        """The tokens of `mask` that are nearest to what the model meant by `wish`, its likeliest token."""
+    def steer(self, wish: Wish, logits: Logits, mask: Mask) -> Mask:
         transcript = self._transcript
-        refused = wish not in mask and not transcript.allows([wish])
-        if not (refused or self._debts) or self._too_costly or (transcript.steps and not transcript.steps[-1].whole):
+        if not (wish.is_refused or self._missing) or self._too_costly:
+            return mask
+        if transcript.in_character or transcript.parser.in_reasoning:
             return mask
         try:
-            mask = self._toward_the_debt(logits, mask)
-            return self._after_refusal(wish, logits, mask) if refused else mask
+            mask = self._toward_missing_members(logits, mask)
+            return self._after_refusal(wish.token, logits, mask) if wish.is_refused else mask
         except TooCostly:
             self._too_costly = True
             return mask
@@ -113,47 +117,47 @@ class Steering:
         if in_string or not _CLOSER.match(text, len(allowed)):
             return mask
         mask = self._only(lambda other: not other.isspace(), logits, mask)
-        if self._debts or not (ending := self._endings.shortest(len(transcript), allowed)):
+        if self._missing or not (ending := self._endings.shortest(len(transcript), allowed)):
             return mask
         places, _ = _commas(ending)
-        self._debts = [_Debt(len(transcript), len(allowed.rstrip()), len(places), ending, places)]
-        return self._toward_the_debt(logits, mask)
+        self._missing = [_Missing(len(transcript), len(allowed.rstrip()), len(places), ending, places)]
+        return self._toward_missing_members(logits, mask)
 
     def _allowed_start(self, text: str) -> str:
         starts = (text[:size] for size in range(len(text) - 1, 0, -1))
         return next((start for start in starts if self._transcript.allows(self._vocabulary.encode(start))), "")
 
-    def _toward_the_debt(self, logits: Logits, mask: Mask) -> Mask:
+    def _toward_missing_members(self, logits: Logits, mask: Mask) -> Mask:
         """Each member that the model writes must be one that its container still needs. The values stay its own."""
-        if not self._debts:
+        if not self._missing:
             return mask
-        point, debt = len(self._transcript), self._debts[-1]
-        written = "".join(step.text for step in self._transcript.steps[debt.step :])
-        commas, closed = _commas(written[debt.offset :])
-        if closed or len(commas) > debt.commas:
-            self._debts = []
+        point, missing = len(self._transcript), self._missing[-1]
+        written = "".join(step.text for step in self._transcript.steps[missing.step :])
+        commas, closed = _commas(written[missing.offset :])
+        if closed or len(commas) > missing.commas:
+            self._missing = []
             return mask
         if commas:  # From now on, read only what follows the last one.
-            step, offset = debt.step, debt.offset + commas[-1] + 1
+            step, offset = missing.step, missing.offset + commas[-1] + 1
             while offset > (size := len(self._transcript.steps[step].text)):
                 step, offset = step + 1, offset - size
-            self._debts.append(debt._replace(step=step, offset=offset, commas=debt.commas - len(commas)))
+            self._missing.append(missing._replace(step=step, offset=offset, commas=missing.commas - len(commas)))
 
-        def pays(text: str) -> bool:
-            so_far = (written + text)[debt.offset :]
-            if surplus := _commas(so_far)[0][debt.commas :]:  # A further member may come once nothing is owed.
-                before = text[: debt.offset + surplus[0] - len(written)]
+        def is_needed(text: str) -> bool:
+            so_far = (written + text)[missing.offset :]
+            if surplus := _commas(so_far)[0][missing.commas :]:  # A further member may come once none is missing.
+                before = text[: missing.offset + surplus[0] - len(written)]
                 return bool(_CLOSER.match(self._endings.shortest(point, before) or ""))
             rest = self._endings.shortest(point, text)
-            return rest is None or debt.is_met_by(so_far + rest)
+            return rest is None or missing.is_met_by(so_far + rest)
 
         candidates = mask.top(logits, _COSTLY_CANDIDATES)
         likely = [token for logit, token in candidates if logit > candidates[0][0] - _NEGLIGIBLE]
-        paying = [token for token in likely if pays(self._vocabulary.marked_text(token))]
-        if paying == likely:
+        needed = [token for token in likely if is_needed(self._vocabulary.marked_text(token))]
+        if needed == likely:
             return mask
-        paying = paying or [token for _, token in candidates if pays(self._vocabulary.marked_text(token))]
-        return mask.only(paying) if paying else self._along(self._endings.shortest(point) or "", logits, mask)
+        needed = needed or [token for _, token in candidates if is_needed(self._vocabulary.marked_text(token))]
+        return mask.only(needed) if needed else self._along(self._endings.shortest(point) or "", logits, mask)
 
     def _once_stalled(self, logits: Logits, mask: Mask) -> Mask:
         if not (ending := self._endings.shortest(len(self._transcript))):

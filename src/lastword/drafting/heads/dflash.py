@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lastword.decoding.sampler import Logits
-from lastword.drafting.drafts import Drafting, Guess, Market
+from lastword.drafting.drafts import DraftCosts, Drafting, Guess
 from lastword.drafting.heads.drafter import HeadDrafter
 from lastword.drafting.heads.memory import HeadMemory
 from lastword.drafting.scores import best_allowed, rated, usual_guess
@@ -42,20 +42,20 @@ class DFlashDrafter(HeadDrafter):
         self._most_blocks = head.pass_size // shape.size
         self._blocks: WeakKeyDictionary[Drafting, _Block] = WeakKeyDictionary()
 
-    def guess(self, wanted: Sequence[Drafting], market: Market) -> list[list[Guess]]:
+    def guess(self, wanted: Sequence[Drafting], costs: DraftCosts) -> list[list[Guess]]:
         """A block starts at the first token that the model has not seen. The places of known tokens are skipped."""
         within = [each for each in wanted if self._depth(each) < self._shape.size]
         # One pass serves the whole step. It waits for as long as other sources have better guesses for all.
         if not any(each in self._blocks for each in wanted):
             gains = {each: self._gain(each) for each in within[: self._most_blocks]}
             is_needed = any(self._chance(each, self._depth(each)) > each.best_chance for each in gains)
-            if is_needed and self._may_run(gains, market):
-                self._fill(list(gains), market)
+            if is_needed and self._may_run(gains, costs):
+                self._fill(list(gains), costs)
         return [self._read(each) if each in within and each in self._blocks else [] for each in wanted]
 
     @staticmethod
     def _chance(drafting: Drafting, depth: int) -> float:
-        return drafting.odds.chance(usual_guess("head", drafting, depth))
+        return drafting.hit_rates.chance(usual_guess("head", drafting, depth))
 
     def _gain(self, drafting: Drafting) -> float:
         chance, gain = drafting.chance, 0.0
@@ -64,13 +64,13 @@ class DFlashDrafter(HeadDrafter):
             gain += chance
         return gain
 
-    def _fill(self, wanted: list[Drafting], market: Market) -> None:
+    def _fill(self, wanted: list[Drafting], costs: DraftCosts) -> None:
         size, count = self._shape.size, self._shape.num_candidates
         # Candidates nearly always serve free text, and then the logits can stay on the device.
-        wants_logits = not count or any(each.decoder.task.plan.binding or each.decoder.in_data for each in wanted)
+        wants_logits = not count or any(each.transcript.task.plan.binding or each.transcript.in_data for each in wanted)
         self._blocks.clear()
         self._memory.catch_up(each.slot for each in wanted)
-        with self._expense.timing(market):
+        with self._expense.timing(costs):
             output = self._memory.forward(list(map(self._block_run, wanted)), "all" if wants_logits else "rows")
         if output is None:
             return
@@ -86,13 +86,13 @@ class DFlashDrafter(HeadDrafter):
     def _block_run(self, drafting: Drafting) -> HeadRun:
         self._memory.drop_guesses(drafting.slot)
         start, masks = self._memory.size(drafting.slot), [self._shape.mask_token] * (self._shape.size - 1)
-        return HeadRun(drafting.slot, start, [drafting.decoder.tokens[start], *masks])
+        return HeadRun(drafting.slot, start, [drafting.transcript.tokens[start], *masks])
 
     def _read(self, drafting: Drafting) -> list[Guess]:
         block, place = self._blocks[drafting], self._depth(drafting)
         usual = usual_guess("head", drafting, place)
         if block.scores is not None:
-            before = (drafting.draft.tokens or drafting.decoder.tokens)[-1]
+            before = (drafting.draft.tokens or drafting.transcript.tokens)[-1]
             if place == 1 or before in block.candidates[place - 1]:
                 scores = block.scores[place, 0 if place == 1 else block.candidates[place - 1].index(before)]
             elif block.logits is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lastword.drafting.drafts import Drafting, Market
+from lastword.drafting.drafts import DraftCosts, Drafting
 from lastword.drafting.expense import Expense
 from lastword.drafting.heads.memory import HeadMemory
 from lastword.memory.backend import Output, Run
@@ -26,11 +26,11 @@ class HeadDrafter:
 
     def _depth(self, drafting: Drafting) -> int:
         """How many tokens, chosen, forced or drafted, the model has given no row for."""
-        return len(drafting.decoder.tokens) + len(drafting.draft.tokens) - self._memory.size(drafting.slot)
+        return len(drafting.transcript.tokens) + len(drafting.draft.tokens) - self._memory.size(drafting.slot)
 
-    def _may_run(self, gains: dict[Drafting, float], market: Market) -> bool:
+    def _may_run(self, gains: dict[Drafting, float], costs: DraftCosts) -> bool:
         """A head stays out of a pass that is under way, since it may share the model's memory."""
-        pays = self._expense.pays(list(gains), sum(gains.values()), market)
+        pays = self._expense.pays(list(gains), sum(gains.values()), costs)
         for drafting in gains if pays else ():
             drafting.is_promising = True
-        return pays and not market.is_scouting
+        return pays and not costs.is_scouting

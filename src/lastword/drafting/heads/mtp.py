@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from lastword.drafting.drafts import Drafting, Guess, Market
+from lastword.drafting.drafts import DraftCosts, Drafting, Guess
 from lastword.drafting.heads.drafter import HeadDrafter
 from lastword.drafting.heads.memory import HeadMemory
 from lastword.drafting.scores import best_allowed, usual_guess
@@ -28,13 +28,13 @@ class MtpDrafter(HeadDrafter):
         self._head = head
         self._links: WeakKeyDictionary[Drafting, _Link] = WeakKeyDictionary()
 
-    def guess(self, wanted: Sequence[Drafting], market: Market) -> list[list[Guess]]:
+    def guess(self, wanted: Sequence[Drafting], costs: DraftCosts) -> list[list[Guess]]:
         """Each token that the head has not seen takes a pass, be it forced or another source's guess."""
         guesses: dict[Drafting, list[Guess]] = {}
         gains = {each: gain for each in wanted[: self._head.pass_size] if (gain := self._gain(each))}
-        while self._may_run({each: gain / self._passes_needed(each) for each, gain in gains.items()}, market):
+        while self._may_run({each: gain / self._passes_needed(each) for each, gain in gains.items()}, costs):
             self._memory.catch_up(each.slot for each in gains if each not in self._links)
-            with self._expense.timing(market):
+            with self._expense.timing(costs):
                 output = self._memory.forward([self._next_run(each) for each in gains], "all")
             if output is None or output.hidden is None:
                 break
@@ -46,7 +46,7 @@ class MtpDrafter(HeadDrafter):
         return [guesses.get(each, []) for each in wanted]
 
     def _gain(self, drafting: Drafting) -> float:
-        chance = drafting.odds.chance(self._usual(drafting))
+        chance = drafting.hit_rates.chance(self._usual(drafting))
         if chance <= drafting.best_chance or self._depth(drafting) > _DEEPEST:
             return 0.0
         # After a retry or a reused prompt, the model's last row may be gone until its next pass.
@@ -66,7 +66,7 @@ class MtpDrafter(HeadDrafter):
 
     def _next_run(self, drafting: Drafting) -> HeadRun:
         slot, size, reached = drafting.slot, self._memory.size(drafting.slot), self._reached(drafting)
-        token = (drafting.decoder.tokens[size:] + drafting.draft.tokens)[reached]
+        token = (drafting.transcript.tokens[size:] + drafting.draft.tokens)[reached]
         if reached:
             # A head that reads the model's memory has none of its own guesses there, and stays where that ends.
             position = size + reached if self._head.has_memory else size

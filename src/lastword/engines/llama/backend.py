@@ -37,12 +37,11 @@ class LlamaBackend:
     def __init__(self, model: LoadedModel, settings: Settings) -> None:
         size = settings.pool_size(model.trained_length())
         self._adapters = [_load_adapter(model, adapter) for adapter in settings.adapters]
-        self._window = 0 if settings.full_windows else llama_cpp.llama_model_n_swa(model.handle)
-        self._recurrent = llama_cpp.llama_model_is_recurrent(model.handle)
-        self._recurrent |= llama_cpp.llama_model_is_hybrid(model.handle)
+        self._window = parameters.sliding_window(model.handle, settings)
+        self._recurrent = parameters.is_recurrent(model.handle)
         cuttable = not self._recurrent and not self._window
         self._saved_parts = 0 if cuttable else llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-        params = parameters.for_generating(settings, size)
+        params = parameters.for_generating(model.handle, settings, size)
         handle = llama_cpp.llama_init_from_model(model.handle, params)
         if not handle:
             raise SetupError(f"a context of {size} tokens cannot be made (see -c): {take_error()}")
@@ -62,6 +61,7 @@ class LlamaBackend:
             cuttable=cuttable,
             rollback=llama_cpp.llama_n_rs_seq(handle) if self._recurrent else None,
             micro_batch_size=llama_cpp.llama_n_ubatch(handle),
+            scratch_sequences=params.n_seq_max - settings.slots,
         )
         self._num_sequences = settings.slots
         self._vocabulary_size = len(model.facts.vocabulary)

@@ -89,12 +89,24 @@ def for_context(settings: Settings, size: int) -> Any:
     return params
 
 
-def for_generating(settings: Settings, size: int) -> Any:
+def is_recurrent(model: Any) -> bool:
+    return bool(llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model))
+
+
+def sliding_window(model: Any, settings: Settings) -> int:
+    return 0 if settings.full_windows else int(llama_cpp.llama_model_n_swa(model))
+
+
+def for_generating(model: Any, settings: Settings, size: int) -> Any:
     params = for_context(settings, size)
+    # Each further sequence of any other memory takes a state or a window of its own.
+    if not (is_recurrent(model) or sliding_window(model, settings)):
+        most = min(llama_cpp.llama_max_parallel_sequences(), params.n_batch, params.n_ubatch, size)
+        params.n_seq_max = max(min(settings.slots + settings.scratch_sequences, most), settings.slots)
     outputs = settings.slots + (2 * settings.draft_limit if settings.draft_reach else 0)
     if settings.head:
         outputs = max(outputs, min(settings.slots * (settings.draft_reach + 1), _MANY_OUTPUTS))
-    params.n_outputs_max = min(outputs, params.n_batch, size)
+    params.n_outputs_max = min(outputs + params.n_seq_max - settings.slots, params.n_batch, size)
     # libllama aborts unless a micro-batch is longer than the runs that it can take back.
     params.n_rs_seq = max(min(settings.draft_reach, min(params.n_ubatch, params.n_batch, size) - 2), 0)
     return params

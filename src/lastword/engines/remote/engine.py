@@ -50,7 +50,7 @@ class RemoteEngine:
 
     def submit(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            self._protocol.check(job.decoder.task)
+            self._protocol.check(job.task)
         with self._lock:
             if self._refuses:
                 raise UnavailableError(self.failure)

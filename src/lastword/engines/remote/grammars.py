@@ -10,8 +10,8 @@ import numpy as np
 from lastword.base.symbols import mark
 from lastword.core.request import Gbnf
 from lastword.core.vocabulary import Vocabulary
-from lastword.decoding.decoder import Decoder
 from lastword.decoding.sampler import Mask
+from lastword.decoding.transcript import Transcript
 from lastword.grammar import expr as g
 from lastword.grammar.expr import NEVER, Expr, GrammarError
 from lastword.grammar.lark import to_lark
@@ -28,11 +28,10 @@ _TAG = re.compile(r"</?\w+>")
 
 
 class Remainder:
-    """What is left of one decoder's turn. For one thread at a time."""
+    """What is left of one turn. For one thread at a time."""
 
-    def __init__(self, decoder: Decoder) -> None:
-        self._progress = decoder.progress()
-        self._task = decoder.task
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
         self._walker = Walker()
         self._states: list[Expr] = []
         """What may follow each step."""
@@ -42,20 +41,19 @@ class Remainder:
 
     def lark(self) -> str | None:
         """None where no grammar can start: inside a character, or in a part that has no exact derivative."""
-        task, progress, states = self._task, self._progress, self._states
+        task, steps, states = self._transcript.task, self._transcript.steps, self._states
         # A client's GBNF may have its own ideas about reasoning.
         hasty = task.budget.hasty if task.budget and not isinstance(task.request.constraint, Gbnf) else frozenset()
         try:
             turn, lark = _whole_turn(task.plan.expr, task.plan.graph, task.ends, hasty, task.plan.vocabulary)
-            if not progress.num_tokens:
+            if not steps:
                 return lark
-            [last] = progress.texts(progress.num_tokens - 1)
-            in_number = "%json" in lark and last[-1:] in Multiples.alphabet
-            if progress.in_character or in_number or "<[^" in lark:
+            in_number = "%json" in lark and steps[-1].text[-1:] in Multiples.alphabet
+            if self._transcript.in_character or in_number or "<[^" in lark:
                 return None
-            for text in progress.texts(len(states)):
+            for step in steps[len(states) :]:
                 self._walker.fuel = _FUEL
-                states.append(self._walker.after(states[-1] if states else turn, text))
+                states.append(self._walker.after(states[-1] if states else turn, step.text))
             return None if states[-1] is NEVER else _written(states[-1], task.plan.vocabulary)
         except GrammarError:
             return None

@@ -16,9 +16,12 @@ from contextlib import aclosing, suppress
 
 from lastword.core.errors import ConstraintError, RequestError
 from lastword.core.events import Candidate, Event
-from lastword.decoding.decoder import Pick
+from lastword.decoding.branch import RunningBranch
+from lastword.decoding.decoder import Decoder
 from lastword.decoding.sampler import Mask
+from lastword.decoding.transcript import Pick
 from lastword.engines.remote import EngineError, Refusal
+from lastword.engines.remote.branches import run_branch
 from lastword.engines.remote.grammars import Remainder, one_token
 from lastword.engines.remote.protocols import Ask, Chunk, Protocol, Sample
 from lastword.engines.remote.upstream import Upstream
@@ -32,13 +35,14 @@ class Relay:
         self.job = job
         self.has_begun = False
         """Whether a token has come."""
+        assert isinstance(job.decoder, Decoder)
         self._decoder = decoder = job.decoder
         self._task = task = decoder.task
-        self._vocabulary = decoder.vocabulary
-        self._progress = decoder.progress()
+        self._vocabulary = task.plan.vocabulary
+        self._transcript = decoder.transcript
         self._upstream, self._protocol = upstream, protocol
-        self._remainder = Remainder(decoder)
-        self._changes = decoder.watch()
+        self._remainder = Remainder(decoder.transcript)
+        self._changes = decoder.transcript.watch()
         self._refused: set[int] = set()
         """Tokens that the engine's grammar allows next and the decoder does not."""
         self._unmasked = not (task.plan.binding or task.request.tools)
@@ -52,10 +56,17 @@ class Relay:
         decoder = self._decoder
         try:
             while not decoder.done:
-                await self._follow(await asyncio.to_thread(self._next_ask))
-                if decoder.has_chores:
+                if branches := decoder.branches:
+                    async with asyncio.TaskGroup() as group:
+                        for branch in branches:
+                            group.create_task(self._run_branch(branch))
+                elif decoder.has_chores:
                     await asyncio.to_thread(decoder.do_chores)
                     self._note_change()
+                else:
+                    await self._follow(await asyncio.to_thread(self._next_ask))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
         except Refusal as error:
             if error.code == RequestError.status and not self.has_begun:
                 raise RequestError(f"the engine refuses this request: {error.cause}") from None
@@ -63,10 +74,14 @@ class Relay:
         decoder.meter.decode_seconds = time.perf_counter() - self._clock
         self.job.deliver(self._held + decoder.take_events())
 
+    async def _run_branch(self, branch: RunningBranch) -> None:
+        before = self._transcript.tokens[: branch.start]
+        await run_branch(branch, before, self._task, self._salt, self._upstream, self._protocol)
+
     def _next_ask(self) -> Ask:
         """The rest of the turn; or where no grammar can say what may come next, one token out of the decoder's mask."""
         decoder, task = self._decoder, self._task
-        grammar, most = None, decoder.tokens_left
+        grammar, most = None, self._transcript.tokens_left
         if not self._unmasked:
             if not self._refused and not decoder.banned():
                 grammar = self._remainder.lark()
@@ -74,7 +89,9 @@ class Relay:
                 grammar, most = one_token(self._mask(), self._vocabulary), 1
         seed = self._seeds.getrandbits(63) if self._seeds else None
         logprobs = task.request.logprobs
-        return Ask(decoder.tokens, grammar, most, task.ends, task.options, task.bias, logprobs, seed, self._salt)
+        return Ask(
+            self._transcript.tokens, grammar, most, task.ends, task.options, task.bias, logprobs, seed, self._salt
+        )
 
     def _mask(self) -> Mask:
         while True:
@@ -94,8 +111,8 @@ class Relay:
                 output.samples.clear()
                 self._report()
                 if not agreed:
-                    if output.count >= ask.most or output.ended or self._progress.is_over:
-                        await _hear_out(outputs)
+                    if output.count >= ask.most or output.ended or self._transcript.matcher.is_stopped():
+                        await _drain(outputs)
                     break
         if not output.count:
             raise EngineError("the engine answered with no tokens")
@@ -108,50 +125,52 @@ class Relay:
         if not self.has_begun:
             now = time.perf_counter()
             self.has_begun, decoder.meter.prompt_seconds, self._clock = True, now - self._clock, now
-        if token in self._vocabulary.markers and decoder.end_hasty_reasoning(token):
+        if token in self._vocabulary.markers and self._transcript.parser.in_reasoning and decoder.intercepts(token):
             self._note_change()
             return False
         if self._unmasked and not self._fits(token):
             self._unmasked = False
             return False
-        if token >= len(self._vocabulary) or token in self._refused or token in decoder.banned():
+        if token >= len(self._vocabulary) or token in self._refused:
             raise self._broken()
-        if decoder.vetoes(token) or self._stands_for_text(token):
+        if self._is_unwanted(token) or self._stands_for_text(token):
             self._refused.add(token)
             return False
-        size = len(decoder.tokens)
+        size = len(self._transcript.tokens)
         self._accept(sample)
         unchanged = self._note_change()
-        only_added_it = unchanged == size and len(decoder.tokens) == size + 1
-        return only_added_it and not decoder.done and not decoder.has_chores
+        only_added_it = unchanged == size and len(self._transcript.tokens) == size + 1
+        return only_added_it and decoder.needs_logits and not decoder.branches
 
     def _fits(self, token: int) -> bool:
-        if token in self._task.ends:
-            return self._progress.may_end
-        return token < len(self._vocabulary) and self._progress.allows([token]) and not self._decoder.vetoes(token)
+        return token < len(self._vocabulary) and not (self._transcript.refuses(token) or self._is_unwanted(token))
+
+    def _is_unwanted(self, token: int) -> bool:
+        """Whether a rule rejects a token that the grammar allows."""
+        return token in self._decoder.banned() or self._decoder.vetoes(token)
 
     def _stands_for_text(self, token: int) -> bool:
         """The engine's tokenizer may take for text what we know to be a marker."""
-        vocabulary, allows = self._vocabulary, self._progress.allows
+        vocabulary, allows = self._vocabulary, self._transcript.allows
         if token not in vocabulary.markers or token in vocabulary.ends or token in self._task.ends:
             return False
         return not allows([token]) and allows(vocabulary.encode(vocabulary.text(token)))
 
     def _accept(self, sample: Sample) -> None:
-        progress, ends, pieces = self._progress, self._task.ends, self._vocabulary.pieces
-        token, logprob, odds = sample
-        if token in self._vocabulary.ends and token not in ends and not progress.allows([token]):
+        transcript, ends, pieces = self._transcript, self._task.ends, self._vocabulary.pieces
+        token, logprob, others = sample
+        if token in self._vocabulary.ends and token not in ends and not transcript.allows([token]):
             token = min(ends)  # The engine allows its own end tokens wherever the grammar may end.
-        if token in ends and not progress.may_end:
+        if token in ends and not transcript.matcher.is_accepting():
             raise self._broken()
         likeliest: tuple[Candidate, ...] = ()
-        if odds:
-            best = sorted((id for id in odds if id < len(pieces)), key=odds.__getitem__, reverse=True)
-            likeliest = tuple(Candidate(id, pieces[id], odds[id]) for id in best[: self._task.request.logprobs])
+        if others:
+            best = sorted((id for id in others if id < len(pieces)), key=others.__getitem__, reverse=True)
+            likeliest = tuple(Candidate(id, pieces[id], others[id]) for id in best[: self._task.request.logprobs])
         try:
             self._decoder.commit(Pick(token, logprob, likeliest))
         except ConstraintError:
-            if progress.is_broken:
+            if transcript.matcher.is_error():
                 raise self._broken() from None
             raise
 
@@ -159,14 +178,14 @@ class Relay:
         """How many of the decoder's tokens have stayed as they were."""
         self._refused.clear()
         unchanged = self._changes.take()
-        self._remainder.rewound(unchanged - self._decoder.turn_start)
+        self._remainder.rewound(unchanged - len(self._task.prompt))
         return unchanged
 
     def _broken(self) -> EngineError:
         return EngineError(f"the engine broke the grammar; it must be started with {self._protocol.advice}")
 
     def _report(self) -> None:
-        if not self._decoder.streams or self._decoder.has_chores:
+        if not self._task.request.stream or self._decoder.has_chores:
             return
         events = self._decoder.take_events()
         if events and self._decoder.done:  # `Finished` waits for the engine's count of cached tokens.
@@ -182,7 +201,7 @@ def _cache_salt(owner: bytes | None) -> str | None:
     return hashlib.sha256(b"cache_salt" + owner).hexdigest() if owner else None
 
 
-async def _hear_out(outputs: AsyncIterator[Chunk]) -> None:
+async def _drain(outputs: AsyncIterator[Chunk]) -> None:
     """A stream that is about to end brings the usage, and leaves its connection fit for reuse."""
     with suppress(EngineError, TimeoutError):
         async with asyncio.timeout(_LAST_WORDS_SECONDS):

@@ -91,7 +91,7 @@ class _Inbox:
 class Generation:
     def __init__(self, service: Service, decoders: list[Decoder], echo: bool) -> None:
         self.choices = len(decoders)
-        self.prompt_tokens = decoders[0].prompt_size
+        self.prompt_tokens = decoders[0].task.prompt_size
         self._inbox = _Inbox()
         self._backlog: deque[tuple[int, Event]] = deque()
         given = "" if echo else service.vocabulary.decode(decoders[0].task.continued).decode()

@@ -1,32 +1,31 @@
 """The probability of one value, and of the others that could have stood there.
 
 It is that of sampling under the constraint, at a temperature of 1 and with no other sampler. Each step of the value
-has its odds, and most of its tokens settle the matter: they spell another value, or only one label starts so. The rest
-are forks, such as `shipping` beside `shipping_damage`, or the same value in other tokens. A fork that matters is
-followed, with a pass of the model. Any other is taken to end as the path that was written does.
+has its distribution, and most tokens in it decide the value: they spell another one, or only one label starts so. The
+rest are forks, such as `shipping` beside `shipping_damage`, or the same value in other tokens. A fork that matters is
+followed in a branch. Any other is taken to end as the path that was written does.
 """
 
 from __future__ import annotations
 
-import heapq
-import itertools
 import sys
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lastword.base.priority import give_way
-from lastword.decoding.distribution import Odds, odds_of
-from lastword.decoding.sampler import Logits, Mask
-from lastword.decoding.searches.evidence.spelling import OTHER, Race
-from lastword.decoding.task import Task
-from lastword.decoding.transcript import Transcript
+from lastword.decoding.branch import Branch, Peek
+from lastword.decoding.distribution import Distribution
+from lastword.decoding.rule import Searching
+from lastword.decoding.sampler import Mask
+from lastword.decoding.searches.evidence.spelling import OTHER, Candidates
+from lastword.decoding.transcript import Pick, Transcript
 
 LEAST_LABEL_FORK = 0.001
 """A token that may still become several labels is followed from this probability on."""
 LEAST_OTHER_FORK = 0.05
-"""The same for another layout, or other tokens for the same text, which seldom change the odds."""
+"""The same for another layout, or other tokens for the same text, which seldom change the result."""
 _DEEPEST_OTHER_FORK = 2
 """Tokens. Further on, it would only write the same free text again, a pass for each token."""
 MOST_FORKS = 16
@@ -35,26 +34,13 @@ MOST_FORKS = 16
 Shares = dict[int, float]
 
 
-class Probe(NamedTuple):
-    """Asks for the logits after the turn's first `size` steps and then `tokens`."""
-
-    size: int
-    tokens: list[int]
-
-
-class Choice(NamedTuple):
-    token: int
-    odds: Odds | None
-    """None if it was forced."""
-
-
 @dataclass
-class _Way:
-    """A token that settles nothing yet."""
+class _Fork:
+    """A token that leaves the value undecided."""
 
     token: int
     share: float
-    race: Race
+    candidates: Candidates
     outcome: _Node | None = None
 
 
@@ -63,23 +49,23 @@ class _Node:
     read: int
     """Bytes of the value before it."""
     settled: Shares = field(default_factory=lambda: defaultdict(float))
-    ways: list[_Way] = field(default_factory=list)
+    forks: list[_Fork] = field(default_factory=list)
 
     def shares(self, written: Sequence[tuple[int, Shares]], taken: int | None = None) -> Shares:
         """`written` has the outcome of each later step of the path, the nearest last, after the bytes read by then."""
         total = defaultdict(float, self.settled)
-        for way in self.ways:
-            if way.outcome:
-                outcome = way.outcome.shares(written)
-            elif way.token == taken:
+        for fork in self.forks:
+            if fork.outcome:
+                outcome = fork.outcome.shares(written)
+            elif fork.token == taken:
                 outcome = written[-1][1]
             else:
-                read, alike = next(step for step in reversed(written) if step[0] >= way.race.read)
-                if read == sys.maxsize and way.race.is_exhaustive:  # The path had no choice after this one.
+                read, alike = next(step for step in reversed(written) if step[0] >= fork.candidates.read)
+                if read == sys.maxsize and fork.candidates.is_exhaustive:  # The path had no choice after this one.
                     alike = self.settled
-                outcome = _among(alike, way.race.possible)
+                outcome = _among(alike, fork.candidates.possible)
             for value, share in outcome.items():
-                total[value] += way.share * share
+                total[value] += fork.share * share
         return total
 
 
@@ -88,86 +74,116 @@ def _among(shares: Mapping[int, float], values: set[int]) -> Shares:
     return {value: shares.get(value, 0.0) / total if total else 1 / len(values) for value in values}
 
 
-class Weight(NamedTuple):
+class _Unexplored(NamedTuple):
+    probability: float
+    """Of its tokens, from where they left the turn."""
+    at: int
+    before: tuple[int, ...]
+    """The tokens between step `at` and the fork."""
+    fork: _Fork
+
+    @property
+    def matters(self) -> bool:
+        is_between_labels = self.fork.candidates.is_exhaustive and self.fork.candidates.read > 1
+        return self.probability >= (LEAST_LABEL_FORK if is_between_labels else LEAST_OTHER_FORK)
+
+
+class Estimate(NamedTuple):
     shares: Shares
     is_overruled: bool
 
 
-class Scales:
-    def __init__(self, task: Task, transcript: Transcript, choices: Sequence[Choice]) -> None:
-        self._task, self._transcript, self._choices = task, transcript, choices
-        self._piece = task.plan.vocabulary.exact_piece
+class Estimator:
+    def __init__(self, transcript: Transcript, picks: Sequence[Pick]) -> None:
+        self._transcript, self._picks = transcript, picks
+        self._piece = transcript.plan.vocabulary.exact_piece
 
-    def weigh(self, race: Race, first: int, own: int, most_forks: int) -> Generator[Probe, Logits, Weight]:
-        """`race` starts at the step `first`, and `own` is the value that was written."""
+    def estimate(self, candidates: Candidates, first: int, own: int, most_forks: int) -> Searching[Estimate]:
+        """`candidates` starts at the step `first`, and `own` is the value that was written."""
         path: list[tuple[int, _Node]] = []
         is_overruled = False
-        following: Race | None = race
-        for index in range(first, len(self._choices)):
-            if following is None or following.winner is not None:
+        following: Candidates | None = candidates
+        for index in range(first, len(self._picks)):
+            if following is None or following.decided is not None:
                 break
-            token, odds = self._choices[index]
-            if odds:
-                path.append((index, self._node(following, odds)))
-                is_overruled |= self._forbidden_share(following, odds, own) > 0.5
+            token, distribution = self._picks[index].token, self._picks[index].distribution
+            if distribution:
+                path.append((index, self._node(following, distribution)))
+                is_overruled |= self._forbidden_share(following, distribution, own) > 0.5
             following = following.after(self._piece(token))
-        others = ((index, way) for index, node in path for way in node.ways if way.token != self._choices[index].token)
-        yield from self._follow([(way.share, Probe(index, []), way) for index, way in others], most_forks)
+        others = (
+            (index, fork) for index, node in path for fork in node.forks if fork.token != self._picks[index].token
+        )
+        yield from self._follow([_Unexplored(fork.share, index, (), fork) for index, fork in others], most_forks)
         written: list[tuple[int, Shares]] = [(sys.maxsize, {own: 1.0})]
         for index, node in reversed(path):
-            written.append((node.read, node.shares(written, self._choices[index].token)))
-        return Weight(_among(written[-1][1], race.possible), is_overruled)
+            written.append((node.read, node.shares(written, self._picks[index].token)))
+        return Estimate(_among(written[-1][1], candidates.possible), is_overruled)
 
-    def _node(self, race: Race, odds: Odds) -> _Node:
+    def _node(self, candidates: Candidates, distribution: Distribution) -> _Node:
         give_way()
-        node = _Node(race.read)
-        shares = self._with_other_endings(race, odds)
+        node = _Node(candidates.read)
+        shares = self._with_other_endings(candidates, distribution)
         for token, share in shares.items():
-            if (following := race.after(self._piece(token))) and following.winner is None:
-                node.ways.append(_Way(token, share, following))
-            elif following and following.winner is not None:
-                node.settled[following.winner] += share
-        if not (race.is_exhaustive or race.lead):
+            if (following := candidates.after(self._piece(token))) and following.decided is None:
+                node.forks.append(_Fork(token, share, following))
+            elif following and following.decided is not None:
+                node.settled[following.decided] += share
+        if not (candidates.is_exhaustive or candidates.lead):
             node.settled[OTHER] += max(1 - sum(shares.values()), 0)
         return node
 
-    def _with_other_endings(self, race: Race, odds: Odds) -> dict[int, float]:
+    def _with_other_endings(self, candidates: Candidates, distribution: Distribution) -> dict[int, float]:
         """A token that is refused only for what follows the value, as `",` is after the last key, still spells it."""
-        endings = {race.ending(self._piece(token)) for token in odds.allowed} - {None}
-        others = {token: share for token, share in odds.forbidden.items() if race.ending(self._piece(token)) in endings}
+        endings = {candidates.ending(self._piece(token)) for token in distribution.allowed} - {None}
+        others = {
+            token: share
+            for token, share in distribution.forbidden.items()
+            if candidates.ending(self._piece(token)) in endings
+        }
         if not others:
-            return odds.allowed
-        total = odds.allowed_share + sum(others.values())
-        shares = {token: share * odds.allowed_share for token, share in odds.allowed.items()} | others
+            return distribution.allowed
+        total = distribution.allowed_share + sum(others.values())
+        shares = {token: share * distribution.allowed_share for token, share in distribution.allowed.items()} | others
         return {token: share / total for token, share in shares.items()}
 
-    def _forbidden_share(self, race: Race, odds: Odds, own: int) -> float:
+    def _forbidden_share(self, candidates: Candidates, distribution: Distribution, own: int) -> float:
         """Of the tokens that would have made another value here. Layout, and the same value in other tokens, do not."""
-        open_race = race._replace(is_exhaustive=False)
-        outcomes = ((open_race.after(self._piece(token)), share) for token, share in odds.forbidden.items())
-        return sum(share for outcome, share in outcomes if outcome and all(own != each for each, _ in outcome.runners))
+        any_value = candidates._replace(is_exhaustive=False)
+        outcomes = ((any_value.after(self._piece(token)), share) for token, share in distribution.forbidden.items())
+        return sum(
+            share for outcome, share in outcomes if outcome and all(own != each for each, _ in outcome.spellings)
+        )
 
-    def _follow(self, forks: list[tuple[float, Probe, _Way]], most: int) -> Generator[Probe, Logits, None]:
-        """The likeliest first. Each comes with its probability since it left the path, and what leads up to it."""
-        order = itertools.count()
-        heapq.heapify(waiting := [(-share, next(order), probe, way) for share, probe, way in forks])
-        while waiting and most:
-            negative_share, _, (size, before), way = heapq.heappop(waiting)
-            is_between_labels = way.race.is_exhaustive and way.race.read > 1
-            if -negative_share < (LEAST_LABEL_FORK if is_between_labels else LEAST_OTHER_FORK):
-                continue
-            tokens, matcher = [*before, way.token], self._transcript.matcher.deep_copy()
-            matcher.rollback(len(self._transcript) - size)
-            matcher.consume_tokens(tokens)
-            race: Race | None = way.race
-            while race and race.winner is None and (forced := matcher.compute_ff_tokens()[:1]):
-                matcher.consume_tokens(forced)
-                tokens, race = tokens + forced, race.after(self._piece(forced[0]))
-            if not race or race.winner is not None:
-                way.outcome = _Node(0, {} if not race or race.winner is None else {race.winner: 1.0})
-            elif size + len(tokens) < self._task.limit and (mask := Mask(matcher.compute_bitmask())):
-                most -= 1
-                way.outcome = self._node(race, odds_of((yield Probe(size, tokens)), mask))
-                is_deep = not race.is_exhaustive and len(before) + 1 >= _DEEPEST_OTHER_FORK
-                for further in () if is_deep else way.outcome.ways:
-                    heapq.heappush(waiting, (negative_share * further.share, next(order), Probe(size, tokens), further))
+    def _follow(self, waiting: list[_Unexplored], most: int) -> Searching[None]:
+        """Explore the likeliest forks together. Half of the branches that are left are kept for deeper forks."""
+        while most and (
+            waiting := sorted((each for each in waiting if each.matters), key=lambda each: -each.probability)
+        ):
+            count = (most + 1) // 2
+            chosen, waiting = waiting[:count], waiting[count:]
+            exploring = [(each, *found) for each in chosen if (found := self._branch(each))]
+            most -= len(exploring)
+            outcomes = (yield [branch for _, branch, _ in exploring]) if exploring else []
+            for (each, branch, candidates), outcome in zip(exploring, outcomes, strict=True):
+                assert outcome.distribution
+                each.fork.outcome = node = self._node(candidates, outcome.distribution)
+                if candidates.is_exhaustive or len(each.before) + 1 < _DEEPEST_OTHER_FORK:
+                    waiting += [
+                        _Unexplored(each.probability * fork.share, each.at, branch.force, fork) for fork in node.forks
+                    ]
+
+    def _branch(self, unexplored: _Unexplored) -> tuple[Branch, Candidates] | None:
+        """To the model's next choice after a fork. None if the tokens that the grammar forces decide the value."""
+        _, at, before, fork = unexplored
+        tokens, matcher = [*before, fork.token], self._transcript.matcher_at(at)
+        matcher.consume_tokens(tokens)
+        candidates: Candidates | None = fork.candidates
+        while candidates and candidates.decided is None and (forced := matcher.compute_ff_tokens()[:1]):
+            matcher.consume_tokens(forced)
+            tokens, candidates = tokens + forced, candidates.after(self._piece(forced[0]))
+        if not candidates or candidates.decided is not None:
+            fork.outcome = _Node(0, {} if not candidates or candidates.decided is None else {candidates.decided: 1.0})
+        elif at + len(tokens) < self._transcript.task.limit and (mask := Mask(matcher.compute_bitmask())):
+            return Branch(at, tuple(tokens), Peek(mask)), candidates
+        return None
