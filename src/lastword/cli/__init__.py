@@ -21,7 +21,6 @@ _COMMANDS = {
     "inspect": ("lastword.cli.inspect", "show a model's turn format, and a request's prompt and grammar"),
     "check": ("lastword.cli.check", "compile a JSON Schema and judge instances, with no model"),
     "bench": ("lastword.cli.bench", "time any OpenAI-compatible server"),
-    "soak": ("lastword.cli.soak", "start a server on loopback, and check that it stays steady under load"),
 }
 
 

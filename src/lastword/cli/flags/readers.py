@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import csv
 import json
 import math
@@ -28,18 +27,6 @@ _HOST_NAME = re.compile(r"\*|[\w.-]+")
 _ESCAPE = re.compile(r"""\\([nrt'"\\])""")
 _LONGEST_METADATA = 127
 _MOST_DEVICES = 16
-
-
-def whole_number(least: int, most: int = LARGEST) -> Callable[[str], int]:
-    """For the flags that a command gives to argparse."""
-
-    def read(text: str) -> int:
-        try:
-            return _within(text, least, most)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(error) from None
-
-    return read
 
 
 def _within(text: str, least: int, most: int = LARGEST) -> int:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import jsonschema_rs
 
-from lastword.cli.soak.dialects import CHAT, DIALECTS, Dialect, Json
+from scripts.soak.dialects import CHAT, DIALECTS, Dialect, Json
 
 Leaving = Literal["sending", "waiting", "reading"]
 _LEAVINGS: tuple[Leaving, ...] = ("sending", "waiting", "reading")

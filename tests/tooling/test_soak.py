@@ -5,29 +5,29 @@ from itertools import islice
 
 import pytest
 
-from lastword.cli.soak.client import judge
-from lastword.cli.soak.dialects import CHAT, DIALECTS
-from lastword.cli.soak.orders import Order, orders
-from lastword.cli.soak.subject import started
 from lastword.core.errors import SetupError
+from scripts.soak.client import judge
+from scripts.soak.dialects import CHAT, DIALECTS
+from scripts.soak.orders import Order, orders
+from scripts.soak.subject import started
 
 
-def soak(model, requests, growth):
+def soak(model, requests, growth, root):
     flags = ["-m", model, "--requests", requests, "--warm-up", "0", "--max-growth", growth]
     flags += ["--", "-t", "1", "-np", "16"]
-    done = subprocess.run([sys.executable, "-m", "lastword", "soak", *flags], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", "scripts.soak", *flags], cwd=root, capture_output=True, text=True)
     return done, {name: value.strip() for name, value in (line.split(":", 1) for line in done.stdout.splitlines())}
 
 
-def test_memory_that_grows_fails_a_soak(rambler):
+def test_memory_that_grows_fails_a_soak(rambler, pytestconfig):
     """A cold server always grows, as its caches fill."""
-    done, report = soak(rambler, "10", growth="0")
+    done, report = soak(rambler, "10", growth="0", root=pytestconfig.rootpath)
     assert (done.returncode, report["verdict"]) == (1, "failed: memory"), done.stderr
 
 
-def test_a_short_soak(rambler):
+def test_a_short_soak(rambler, pytestconfig):
     """With no warm-up the caches are still filling, which adds about a third; so the bound is wider than usual."""
-    done, report = soak(rambler, "150", growth="100")
+    done, report = soak(rambler, "150", growth="100", root=pytestconfig.rootpath)
     assert (done.returncode, report["verdict"]) == (0, "steady"), (report, done.stderr)
     assert [report[name] for name in ("answered", "refused", "disconnected")] == ["120", "15", "15"]
     assert int(report["valid answers"]) > 60

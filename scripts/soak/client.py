@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPConnection, HTTPException
 
-from lastword.cli.soak.orders import Order
+from scripts.soak.orders import Order
 
 FAULTS = ("server errors", "invalid answers", "wrong statuses", "broken replies")
 _PAUSE = 0.05

@@ -1,4 +1,4 @@
-"""The `soak` command's options, its run and its verdict."""
+"""Start a server on loopback, and check that it stays steady under a long mixed load."""
 
 from __future__ import annotations
 
@@ -9,22 +9,31 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from queue import Empty, SimpleQueue
 
 from tqdm import tqdm
 
-from lastword.cli.flags.readers import whole_number
-from lastword.cli.soak.client import FAULTS, Outcome, carry_out
-from lastword.cli.soak.orders import Order, orders
-from lastword.cli.soak.subject import Subject, started
 from lastword.core.errors import LastwordError
+from scripts.soak.client import FAULTS, Outcome, carry_out
+from scripts.soak.orders import Order, orders
+from scripts.soak.subject import Subject, started
 
 _COUNTS = ("answered", "refused", "disconnected", "told to retry", "valid answers", *FAULTS, "leaks")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return read
+
+
+def read_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m scripts.soak", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add(
         "-m", "--model", required=True, metavar="PATH", help="a GGUF file; the smaller, the harder the server is driven"
@@ -39,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         add(flag, type=whole_number(least, most), default=default, metavar="N", help=f"{meaning} (default: {default})")
     add("flags", nargs="*", metavar="FLAG", help="after --, flags for `lastword serve`")
+    return parser.parse_args()
 
 
 def run(args: argparse.Namespace) -> int:
@@ -99,3 +109,13 @@ def _drive(
             yield results.get(timeout=max(deadline - time.monotonic(), 0))
         except Empty:
             raise LastwordError(f"--minutes: the time was up after {done} of {size} requests") from None
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(run(read_arguments()))
+    except LastwordError as error:
+        print(f"soak: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parent.parent / "scripts" / "install.py"
+SCRIPT = Path(__file__).parents[2] / "scripts" / "install.py"
 DEPENDENCIES = ("numpy*", "diskcache", "jinja2", "markupsafe", "typing_extensions.py")
 
 

@@ -1,0 +1,1 @@
+"""A load test for contributors; CONTRIBUTING.md describes it."""
