@@ -19,8 +19,8 @@ from support.servers import closed
 import lastword
 from lastword import Answer, Content, LastwordError, Model, Reasoning
 from lastword.core.request import Options
-from lastword.library.blocking import READ_AHEAD
 from lastword.library.keywords import Fields, read_fields
+from lastword.library.running import READ_AHEAD
 
 THOUGHT = ["<think>", "\n", "High water", " is soon.", "\n", "</think>", "\n\n"]
 THINKS = [*THOUGHT, '{"port": "', "Brest", '", "on": "', "2026-03-14", '"}']

@@ -18,7 +18,7 @@ from lastword.core import exact_json
 from lastword.core.errors import LastwordError, RequestError, SetupError
 from lastword.core.events import Reply
 from lastword.core.request import JsonSchema, Message, Options, Request
-from lastword.library import blocking
+from lastword.library import running
 from lastword.library.answers import answer_of
 from lastword.library.keywords import with_images
 from lastword.service import Service
@@ -121,9 +121,9 @@ def _count(file: TextIO) -> int | None:
 
 
 def answer_lines(service: Service, file: TextIO, shared: Request, images: list[str]) -> int:
-    blocking.rehearse(service, shared)
+    running.rehearse(service, shared)
     lines = flawed = 0
-    replies = blocking.in_order(service, _lines(file), lambda line: line.request(shared, images, service.defaults))
+    replies = running.in_order(service, _lines(file), lambda line: line.request(shared, images, service.defaults))
     with tqdm(total=_count(file), unit=" lines", disable=None) as bar, closing(replies):
         for line, reply in replies:
             outcome = line.outcome(reply)

@@ -17,8 +17,8 @@ from lastword.cli.loading import list_devices, service_from_flags
 from lastword.core.errors import SetupError
 from lastword.core.events import Content, Finished, Reasoning
 from lastword.core.request import Constraint, Gbnf, JsonSchema, Message, Regex, Request
-from lastword.library import blocking
 from lastword.library.keywords import with_images
+from lastword.runs import BlockingRun
 from lastword.service import Service
 
 FLAG_GROUPS = RUNNING
@@ -64,7 +64,7 @@ def _open(given: Given) -> closing[Service]:
 
 def _answer(service: Service, request: Request) -> int:
     thinking = False
-    for event in blocking.events(service, service.prepare(request)):
+    for event in BlockingRun(service, service.prepare(request)).events():
         if thinking and not isinstance(event, Reasoning):
             print(file=sys.stderr)
         thinking = isinstance(event, Reasoning)

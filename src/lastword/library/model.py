@@ -16,11 +16,12 @@ from lastword.core.errors import SetupError
 from lastword.core.events import Content, Event, Reasoning, join
 from lastword.decoding.decoder import Decoder
 from lastword.engines.remote import Remote
-from lastword.library import blocking, waiting
+from lastword.library import running
 from lastword.library.answers import Answer, T
 from lastword.library.form import Form
 from lastword.library.keywords import Fields, Images, Prompt
 from lastword.opening import Source, open_service
+from lastword.runs import BlockingRun
 from lastword.scheduler.settings import Placement, Projection, Settings
 
 _Path = str | os.PathLike[str]
@@ -85,15 +86,15 @@ class Model:
     ) -> Answer[T]:
         """Answer one prompt. `schema` is a JSON Schema, or any type that Pydantic knows."""
         form = Form(schema, fields)
-        decoders = blocking.prepare(self._service, form.request(prompt, images))
-        return form.answer(join(list(blocking.events(self._service, decoders))))
+        decoders = running.prepare(self._service, form.request(prompt, images))
+        return form.answer(join(list(BlockingRun(self._service, decoders).events())))
 
     def stream(
         self, prompt: Prompt, schema: _Schema[T] = None, *, images: Images = (), **fields: Unpack[Fields]
     ) -> Generator[Reasoning | Content | Answer[T], None, None]:
         """Text as it is generated, and then the `Answer`. Closing the generator stops the model."""
         form = Form(schema, fields)
-        return self._stream(blocking.prepare(self._service, form.request(prompt, images, stream=True)), form)
+        return self._stream(running.prepare(self._service, form.request(prompt, images, stream=True)), form)
 
     def batch(
         self, prompts: Iterable[Prompt], schema: _Schema[T] = None, **fields: Unpack[Fields]
@@ -101,7 +102,7 @@ class Model:
         """An answer for each prompt, in order, decoded together. One prompt's failure is that answer's `error`."""
         _refuse_one_prompt(prompts)
         form = Form(schema, fields)
-        blocking.rehearse(self._service, form.shared)
+        running.rehearse(self._service, form.shared)
         return self._batch(prompts, form)
 
     async def ask_async(
@@ -109,14 +110,15 @@ class Model:
     ) -> Answer[T]:
         """As `ask`. Cancelling it stops the model."""
         form = Form(schema, fields)
-        return form.answer(await waiting.reply(self._service, partial(form.request, prompt, images)))
+        return form.answer(await running.reply_async(self._service, partial(form.request, prompt, images)))
 
     async def stream_async(
         self, prompt: Prompt, schema: _Schema[T] = None, *, images: Images = (), **fields: Unpack[Fields]
     ) -> AsyncGenerator[Reasoning | Content | Answer[T], None]:
         """As `stream`, for `async for`."""
         form, seen = Form(schema, fields), []
-        async with aclosing(waiting.events(self._service, partial(form.request, prompt, images, True))) as events:
+        run = await running.start_async(self._service, partial(form.request, prompt, images, stream=True))
+        async with aclosing(run.events()) as events:
             async for event in events:
                 seen.append(event)
                 if isinstance(event, Reasoning | Content):
@@ -129,10 +131,9 @@ class Model:
         """As `batch`, for `async for`."""
         _refuse_one_prompt(prompts)
         form = Form(schema, fields)
-        await asyncio.to_thread(blocking.rehearse, self._service, form.shared)
-        async with aclosing(
-            waiting.in_order(self._service, (partial(form.request, each) for each in prompts))
-        ) as replies:
+        await asyncio.to_thread(running.rehearse, self._service, form.shared)
+        readers = (partial(form.request, each) for each in prompts)
+        async with aclosing(running.in_order_async(self._service, readers)) as replies:
             async for reply in replies:
                 yield form.answer(reply)
 
@@ -148,7 +149,7 @@ class Model:
 
     def _stream(self, decoders: list[Decoder], form: Form[T]) -> Generator[Reasoning | Content | Answer[T], None, None]:
         seen: list[Event] = []
-        with closing(blocking.events(self._service, decoders)) as events:
+        with closing(BlockingRun(self._service, decoders).events()) as events:
             for event in events:
                 seen.append(event)
                 if isinstance(event, Reasoning | Content):
@@ -156,7 +157,7 @@ class Model:
         yield form.answer(join(seen))
 
     def _batch(self, prompts: Iterable[Prompt], form: Form[T]) -> Generator[Answer[T], None, None]:
-        with closing(blocking.in_order(self._service, prompts, form.request)) as replies:
+        with closing(running.in_order(self._service, prompts, form.request)) as replies:
             for _, reply in replies:
                 yield form.answer(reply)
 
