@@ -11,10 +11,10 @@ from support.turns import Turn, from_template
 
 from lastword.cli.inspect import describe, table
 from lastword.core.request import Call, JsonSchema, Message, Options, Request, Tool
-from lastword.turn.detect import probes
-from lastword.turn.detect.detection import rendered_calls
 from lastword.turn.formats import read_format
 from lastword.turn.layout import Start
+from lastword.turn.prompt.detect import probes
+from lastword.turn.prompt.detect.detection import rendered_calls
 
 DATA = Path(os.environ.get("LASTWORD_TEST_DATA", "absent"))
 FACTS = json.loads((DATA / "template-facts.json").read_text()) if DATA.exists() else {}

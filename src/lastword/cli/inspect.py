@@ -19,7 +19,8 @@ from lastword.service import Service
 from lastword.turn.formats import TurnFormat
 from lastword.turn.prompt.prompts import Prompter
 from lastword.turn.standalone import stand_in_vocabulary
-from lastword.wire.chat import ChatBody, read_chat_body
+from lastword.wire.chat import ChatBody
+from lastword.wire.fields import validated
 
 FLAG_GROUPS = PREPARING
 _TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".txt")
@@ -61,7 +62,7 @@ def _open(args: argparse.Namespace) -> Service:
 
 def _read_body(path: str) -> ChatBody:
     try:
-        return read_chat_body(read_json(path))
+        return validated(ChatBody, read_json(path))
     except RequestError as error:
         raise SetupError(f"{path}: {error}") from None
 

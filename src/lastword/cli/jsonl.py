@@ -22,7 +22,8 @@ from lastword.library import running
 from lastword.library.answers import answer_of
 from lastword.library.keywords import with_images
 from lastword.service import Service
-from lastword.wire.chat import read_chat_body
+from lastword.wire.chat import ChatBody
+from lastword.wire.fields import validated
 from lastword.wire.whole_text import read_json
 
 _WITHOUT_EFFECT = {"stream", "stream_options", "logprobs", "top_logprobs", "trace"}
@@ -50,7 +51,7 @@ class _Line:
             raise RequestError("prompt: it must be a string")
         if "schema" in given and "json_schema" not in given:
             given["json_schema"] = given.pop("schema")
-        body = read_chat_body({"messages": [{"role": "user", "content": prompt}]} | given)
+        body = validated(ChatBody, {"messages": [{"role": "user", "content": prompt}]} | given)
         self.unused = [name for name in given if name in _WITHOUT_EFFECT or name in (body.model_extra or ())]
         request = body.request()
         if request.choices > 1:

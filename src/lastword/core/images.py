@@ -16,6 +16,8 @@ from lastword.core.cells import Span
 if TYPE_CHECKING:
     from PIL.Image import Image as Pixels
 
+MOST_BYTES = 64 << 20
+TOO_LARGE = f"an image may have at most {MOST_BYTES >> 20} MiB"
 MEDIA_MARKER = "<__media__>"
 """Stands for an image where a prompt is shown, and in llama-server's `prompt_string`."""
 _STEM = f"q{secrets.token_hex(12)}"

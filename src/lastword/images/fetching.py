@@ -11,8 +11,7 @@ import aiohttp
 
 from lastword import __version__
 from lastword.core.errors import RequestError
-from lastword.core.images import Image
-from lastword.images.sources import MOST_BYTES, TOO_LARGE
+from lastword.core.images import MOST_BYTES, TOO_LARGE, Image
 
 SECONDS = 20
 MOST_BYTES_TOGETHER = 2 * MOST_BYTES

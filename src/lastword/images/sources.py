@@ -9,10 +9,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from lastword.core.errors import RequestError
-from lastword.core.images import Image
+from lastword.core.images import MOST_BYTES, TOO_LARGE, Image
 
-MOST_BYTES = 64 << 20
-TOO_LARGE = f"an image may have at most {MOST_BYTES >> 20} MiB"
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 

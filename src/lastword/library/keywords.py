@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from lastword.core.errors import RequestError, explain
+from lastword.core.errors import RequestError
 from lastword.core.images import Image
 from lastword.core.request import Constraint, Gbnf, Message, Options, Regex, Request
 from lastword.library.tools import ToolLike
 from lastword.wire.chat import ChatMessage
-from lastword.wire.fields import Source, Stops
+from lastword.wire.fields import Source, Stops, validated
 from lastword.wire.tool_definitions import ChatTools
 from lastword.wire.tools import offers, with_tools
 from lastword.wire.whole_text import mended
@@ -27,7 +27,6 @@ Prompt = str | Sequence[Mapping[str, Any]]
 """A user's message, or a conversation in the form that OpenAI's chat API takes."""
 ImageSource: TypeAlias = "str | os.PathLike[str] | bytes | Pixels"
 Images: TypeAlias = "ImageSource | Sequence[ImageSource]"
-_Checked = TypeVar("_Checked", bound=BaseModel)
 
 
 class Fields(TypedDict, total=False):
@@ -110,7 +109,7 @@ def read_fields(fields: Fields) -> Request:
             raise TypeError(f"unexpected keyword argument {name!r}")
     if isinstance(given.get("stop"), str):
         given["stop"] = [given["stop"]]
-    keywords = _checked(_Keywords, given)
+    keywords = validated(_Keywords, given)
     request = Request(constraint=keywords.constraint(), stop=tuple(keywords.stop), options=keywords)
     request = with_tools(replace(request, parallel_calls=keywords.parallel_tool_calls), offers(keywords.tools, "tools"))
     choice: Any = keywords.tool_choice
@@ -123,7 +122,7 @@ def read_prompt(prompt: Prompt, images: Images = ()) -> tuple[Message, ...]:
     if isinstance(prompt, str):
         return with_images((Message("user", mended(prompt)),), images)
     prompt = list(prompt) if isinstance(prompt, Iterator) else prompt
-    messages = _checked(_Conversation, {"messages": prompt}).messages
+    messages = validated(_Conversation, {"messages": prompt}).messages
     own = [given.get("images", ()) if isinstance(given, Mapping) else () for given in prompt]
     read = (
         message.message(index).showing(_read_images(shown, f"messages[{index}].images"))
@@ -157,12 +156,3 @@ def _read_image(given: Any, field: str) -> Image:
     if not isinstance(given, bytes | Pixels):
         raise RequestError(f"{field}: an image is a path, bytes or a Pillow image, and not {type(given).__name__}")
     return Image(given, field)
-
-
-def _checked(kind: type[_Checked], given: dict[str, Any]) -> _Checked:
-    try:
-        return kind.model_validate(mended(given))
-    except RecursionError:
-        raise RequestError("the request nests too deeply") from None
-    except ValidationError as error:
-        raise RequestError(explain(error.errors())) from None

@@ -9,9 +9,13 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
 from lastword import __version__
-from lastword.server import helpers, playground
+from lastword.server import helpers, playground, props
+from lastword.server.dialects.chat import routes as chat
+from lastword.server.dialects.completions import routes as completions
+from lastword.server.dialects.embeddings import routes as embeddings
+from lastword.server.dialects.messages import routes as messages
+from lastword.server.dialects.responses import routes as responses
 from lastword.server.dialects.responses.recent_items import RecentItems
-from lastword.server.dialects.routers import ROUTERS
 from lastword.server.http import metrics
 from lastword.server.http.access import Access
 from lastword.server.http.admission import Traffic
@@ -47,7 +51,10 @@ def create_app(service: Service, api_keys: Sequence[str] = (), policy: Policy | 
     app.state.service, app.state.policy, app.state.traffic, app.state.metrics = service, policy, traffic, counts
     app.state.recent_items = RecentItems()
     handle_errors(app)
-    for router in (*public, *ROUTERS, helpers.router, metrics.router):
+    private = [
+        module.router for module in (chat, responses, messages, completions, embeddings, props, helpers, metrics)
+    ]
+    for router in (*public, *private):
         app.include_router(router)
     return app
 

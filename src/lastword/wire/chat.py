@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field
 
 from lastword.base.priority import give_way
-from lastword.core.errors import RequestError, explain
+from lastword.core.errors import RequestError
 from lastword.core.images import Image, joined
 from lastword.core.request import Call, Message, Request
 from lastword.wire.fields import TEXT_AS_PART, GenerationFields, Likeliest, unsupported
 from lastword.wire.many import Many
 from lastword.wire.tool_definitions import ChatTools
 from lastword.wire.tools import INPUT, AnyToolChoice, ToolChoice, offers, past_call, with_tools
-from lastword.wire.whole_text import mended
 
 
 class ImageUrl(BaseModel):
@@ -116,13 +115,3 @@ class ChatBody(GenerationFields):
             options=self,
         )
         return self.tool_choice.applied_to(with_tools(self.addressed(request), offers(self.tools, "tools")))
-
-
-def read_chat_body(given: dict[str, Any]) -> ChatBody:
-    """For a body that did not come over HTTP."""
-    try:
-        return ChatBody.model_validate(mended(given))
-    except RecursionError:
-        raise RequestError("the request nests too deeply") from None
-    except ValidationError as error:
-        raise RequestError(explain(error.errors())) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -14,15 +14,17 @@ from pydantic import (
     Field,
     StrictBool,
     StrictInt,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
-from lastword.core.errors import RequestError
+from lastword.core.errors import RequestError, explain
 from lastword.core.request import MAX_CHOICES, Constraint, Gbnf, JsonSchema, Options, Regex, Request, Trigger
 from lastword.schema.wrappers import open_wrapper
 from lastword.wire.many import FIRST_FAULT, PAUSE, Many
 from lastword.wire.structured_outputs import StructuredOutputs, in_current_fields
+from lastword.wire.whole_text import mended
 
 MAX_STOPS, MAX_STOP_LENGTH = 64, 256
 MAX_GRAMMAR_LENGTH = 1 << 20
@@ -31,6 +33,7 @@ _MOST_NAMED = 16
 _ANY_OBJECT = {"type": "object"}
 _TRIGGER_KINDS: tuple[Any, ...] = ("token", "word", "pattern", "full_pattern")
 
+_Model = TypeVar("_Model", bound=BaseModel)
 SchemaValue = dict[str, Any] | StrictBool
 Source = Annotated[str, Field(max_length=MAX_GRAMMAR_LENGTH)]
 Bias = Literal[False] | float
@@ -43,6 +46,16 @@ Likeliest = Annotated[int, Field(ge=0)]
 MixedText = str | Annotated[tuple[StrictInt | str, ...], FIRST_FAULT]
 _LABELS = frozenset(("user", "metadata", "client_metadata", "safety_identifier", "prompt_cache_key", "cache_control"))
 """Fields that ask nothing of a server with no accounts and a cache that is always on."""
+
+
+def validated(kind: type[_Model], given: dict[str, Any]) -> _Model:
+    """Validate a body that did not come over HTTP."""
+    try:
+        return kind.model_validate(mended(given))
+    except RecursionError:
+        raise RequestError("the request nests too deeply") from None
+    except ValidationError as error:
+        raise RequestError(explain(error.errors())) from None
 
 
 def as_a_list(given: Any) -> Any:

@@ -13,7 +13,8 @@ from support.servers import serving
 from lastword.core.errors import UnavailableError
 from lastword.core.events import Content, Failed
 from lastword.server.http import generation
-from lastword.wire.chat import read_chat_body
+from lastword.wire.chat import ChatBody
+from lastword.wire.fields import validated
 from lastword.wire.whole_text import mended, read_json
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
@@ -56,7 +57,7 @@ def test_half_an_emoji_inside_json_text_is_replaced_too(talker):
     call = {"id": "1", "function": {"name": "tide", "arguments": json.dumps({"port": "Cork \ud800"})}}
     messages = [{"role": "user"}, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "\udc00"}]
     tools = [{"name": "tide", "parameters": json.dumps(PORT | {"description": "Sea \ud800"})}]
-    request = read_chat_body({"messages": iter(messages), "tools": tools}).request()
+    request = validated(ChatBody, {"messages": iter(messages), "tools": tools}).request()
     assert json.loads(request.messages[1].calls[0].arguments) == {"port": "Cork \ufffd"}
     assert (request.messages[2].content, request.tools[0].parameters["description"]) == ("\ufffd", "Sea \ufffd")
     assert talker.ask(structured_outputs={"json": json.dumps({"const": "\ud800"})}).content == '"\ufffd"'

@@ -58,10 +58,6 @@ class Attention:
         self._cache.update_and_fetch(keys, values)
         return self._between(self.size - count - visible, self.size)
 
-    def attended(self) -> tuple[mx.array, mx.array]:
-        """The earlier cells that the next one attends to. There must be some."""
-        return self._between(self.size - self._visible(), self.size)
-
     def can_cut(self, position: int) -> bool:
         return not self._dropped or position - (self.window or 0) + 1 >= self._dropped
 

@@ -1,4 +1,4 @@
-"""Errors in llama-server's shape."""
+"""Errors in llama-server's shape, or on Anthropic's routes in Anthropic's."""
 
 from __future__ import annotations
 
@@ -11,12 +11,19 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from lastword.core.errors import ContextError, LastwordError, MethodError, RequestError, explain
-from lastword.server.dialects.messages.errors import ANTHROPIC_PATH, anthropic_error
-from lastword.server.elsewhere import missing_route
 from lastword.server.http import admission
+from lastword.server.http.foreign_routes import missing_route
 
 _OVERFLOW_CODE = "context_length_exceeded"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_ANTHROPIC_KINDS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
 
 
 class Problem(BaseModel):
@@ -32,14 +39,22 @@ class ErrorBody(BaseModel):
 
 
 def error_body(error: LastwordError, path: str = "") -> dict[str, Any]:
-    if path.startswith(ANTHROPIC_PATH):
-        return anthropic_error(error.status, error)
+    if path.startswith("/v1/messages"):
+        return anthropic_error(error)
     body = {"code": error.status, "message": str(error), "type": error.kind}
     if isinstance(error, ContextError):
         body |= {"message": _overflow(error), "n_prompt_tokens": error.prompt_tokens, "n_ctx": error.context_size}
         if path.removeprefix("/v1").startswith("/responses"):
             body |= {"code": _OVERFLOW_CODE, "param": "input"}
     return {"error": body}
+
+
+def anthropic_error(error: LastwordError) -> dict[str, Any]:
+    message = str(error)
+    if isinstance(error, ContextError):  # Claude Code looks for these words, and then shortens its history.
+        message = f"prompt is too long: {error.prompt_tokens} tokens > {error.context_size - 1} maximum"
+    kind = _ANTHROPIC_KINDS.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 def _overflow(error: ContextError) -> str:

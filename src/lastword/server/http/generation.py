@@ -19,8 +19,8 @@ from lastword.core.events import Event, Failed, Finished, Reply, join
 from lastword.core.request import Request
 from lastword.decoding.decoder import Decoder
 from lastword.runs import AsyncRun, Batch
-from lastword.server.dialects.continuation import Continuation
 from lastword.server.http import admission, offload
+from lastword.server.http.continuation import Continuation
 from lastword.service import Service
 
 HEARTBEAT_SECONDS = 5.0

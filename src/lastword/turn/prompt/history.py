@@ -13,8 +13,8 @@ from lastword.core import exact_json
 from lastword.core.errors import RequestError
 from lastword.core.request import Call, Message
 from lastword.turn.arguments.encodings import write_calls
-from lastword.turn.detect.probes import Probes, said, with_reasoning
 from lastword.turn.formats import TurnFormat
+from lastword.turn.prompt.detect.probes import Probes, said, with_reasoning
 from lastword.turn.prompt.losses import Tagged, notes_on, surely_shown
 from lastword.turn.prompt.mending import alternating, as_user_text, identified, paired
 from lastword.turn.prompt.template import Entry

@@ -18,12 +18,12 @@ from lastword.schema.slips import without_slips
 from lastword.schema.wrappers import open_wrapper
 from lastword.turn.arguments.encodings import write_calls
 from lastword.turn.arguments.literals import in_quotes
-from lastword.turn.detect.derivation import header_of
-from lastword.turn.detect.detection import detect, renders_calls, teaches_calls
-from lastword.turn.detect.probes import TOOLS, Probes
 from lastword.turn.formats import TurnFormat
 from lastword.turn.layout import Start, start_of
 from lastword.turn.prompt.allowance import RunawayError
+from lastword.turn.prompt.detect.derivation import header_of
+from lastword.turn.prompt.detect.detection import detect, renders_calls, teaches_calls
+from lastword.turn.prompt.detect.probes import TOOLS, Probes
 from lastword.turn.prompt.history import Form, History, deep_map
 from lastword.turn.prompt.insertion import PLACEHOLDER, with_instructions
 from lastword.turn.prompt.oversize import refuse_long_text, refuse_many_messages

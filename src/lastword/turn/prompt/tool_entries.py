@@ -9,8 +9,8 @@ from typing import Any
 from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
 from lastword.core.request import Tool
-from lastword.turn.detect.probes import ASK
-from lastword.turn.detect.schema_probes import SAMPLES, Position, SchemaProbes
+from lastword.turn.prompt.detect.probes import ASK
+from lastword.turn.prompt.detect.schema_probes import SAMPLES, Position, SchemaProbes
 from lastword.turn.prompt.references import inline_references
 from lastword.turn.prompt.template import Entry, Template
 

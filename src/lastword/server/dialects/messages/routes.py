@@ -12,9 +12,9 @@ from lastword.core.errors import LastwordError
 from lastword.core.events import CallStarted, Content, Finished, Reasoning
 from lastword.server.dialects import usage
 from lastword.server.dialects.blocks import Block, BlockWriter, Json, parsed_arguments, respond
-from lastword.server.dialects.messages.errors import anthropic_error
 from lastword.server.dialects.messages.request import SIGNATURE, MessagesBody
 from lastword.server.http import offload
+from lastword.server.http.errors import anthropic_error
 from lastword.server.http.generation import Generation
 from lastword.server.http.routing import TheService, new_router
 from lastword.server.props import count_tokens
@@ -101,7 +101,7 @@ class _Writer(BlockWriter):
         yield {"type": "message_stop"}
 
     def failed(self, error: LastwordError) -> Json:
-        return anthropic_error(error.status, error)
+        return anthropic_error(error)
 
     def heartbeat(self) -> Json:
         return {"type": "ping"}

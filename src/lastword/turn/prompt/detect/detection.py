@@ -14,8 +14,11 @@ from lastword.grammar.walk import Walker
 from lastword.schema.source import Schema
 from lastword.schema.syntax import FLEXIBLE
 from lastword.turn.arguments.encodings import compile_arguments
-from lastword.turn.detect import probes as p
-from lastword.turn.detect.derivation import (
+from lastword.turn.formats import CallFormat, Frame, ReasoningFormat, TurnFormat, known_formats
+from lastword.turn.layout import Start, Wishes, call_triggers, lay_out, trigger_of
+from lastword.turn.parser import Parser
+from lastword.turn.prompt.detect import probes as p
+from lastword.turn.prompt.detect.derivation import (
     after_header,
     after_reasoning,
     derive_answer,
@@ -23,10 +26,7 @@ from lastword.turn.detect.derivation import (
     derive_reasoning,
     header_of,
 )
-from lastword.turn.detect.probes import ANSWER, NAMES, THOUGHT, Probes, said
-from lastword.turn.formats import CallFormat, Frame, ReasoningFormat, TurnFormat, known_formats
-from lastword.turn.layout import Start, Wishes, call_triggers, lay_out, trigger_of
-from lastword.turn.parser import Parser
+from lastword.turn.prompt.detect.probes import ANSWER, NAMES, THOUGHT, Probes, said
 from lastword.turn.spelling import grammar_of
 
 _LAYOUT = re.compile(r"""[\s"']""")

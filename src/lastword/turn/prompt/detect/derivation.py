@@ -9,8 +9,8 @@ import re
 from pydantic import ValidationError
 
 from lastword.core.vocabulary import TAG
-from lastword.turn.detect.probes import ANSWER, ARGUMENTS, IDS, NAMES, THOUGHT, Probes, said
 from lastword.turn.formats import CallFormat, Frame, ReasoningFormat
+from lastword.turn.prompt.detect.probes import ANSWER, ARGUMENTS, IDS, NAMES, THOUGHT, Probes, said
 
 
 def header_of(probes: Probes, reasoning: ReasoningFormat | None, tools: bool = False) -> str:

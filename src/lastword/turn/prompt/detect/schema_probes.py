@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from lastword.core.errors import RequestError
-from lastword.turn.detect.probes import ASK, NAMES, THINKING_ON
+from lastword.turn.prompt.detect.probes import ASK, NAMES, THINKING_ON
 from lastword.turn.prompt.references import LIST_OF_SCHEMAS, MAP_OF_SCHEMAS, ONE_SCHEMA
 from lastword.turn.prompt.template import Template
 
