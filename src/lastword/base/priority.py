@@ -1,6 +1,6 @@
-"""Let a decode loop have the interpreter before threads that compile or do other long work.
+"""Let a decode loop have the GIL before threads that compile or do other long work.
 
-A thread that waits for Python's lock gets it only after a few milliseconds, and a loop needs it back many times in a
+A thread that waits for the GIL gets it only after a few milliseconds, and a decode loop needs the GIL many times in a
 step. So long work runs inside `background()`, and calls `give_way` often.
 """
 
@@ -12,21 +12,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SLICE_SECONDS = 0.00025
-"""How long background work may keep the interpreter."""
-_NAP_SECONDS = 0.0005
-_MOST_NAPS = 6
-"""After so many, background work takes a slice even if the loop is still busy."""
+"""How long background work may hold the GIL."""
+_SLEEP_SECONDS = 0.0005
+_MOST_SLEEPS = 6
+"""After this many sleeps, background work runs for a slice even if a decode loop is still busy."""
 
 
 class Claim:
-    """One loop's need of the interpreter."""
+    """One decode loop's claim to the GIL."""
 
     def __init__(self) -> None:
         self.urgent = False
         """Set between passes, when the device waits for the loop."""
 
     def begin(self) -> None:
-        """The loop has requests to serve."""
+        """Call this when the loop has requests to serve."""
         _claims.add(self)
 
     def end(self) -> None:
@@ -57,12 +57,12 @@ def is_competing() -> bool:
 
 
 def give_way() -> None:
-    """It costs next to nothing outside `background()`, or while no loop is running."""
+    """Release the GIL to a busy decode loop. Almost free outside `background()`, or while no loop is running."""
     if not _claims or not _thread.in_background or time.perf_counter() < _thread.slice_ends:
         return
-    time.sleep(0)  # This hands the lock to a thread that is waiting for it.
-    for _ in range(_MOST_NAPS):
+    time.sleep(0)  # This hands the GIL to a waiting thread.
+    for _ in range(_MOST_SLEEPS):
         if not any(claim.urgent for claim in _claims.copy()):
             break
-        time.sleep(_NAP_SECONDS)
+        time.sleep(_SLEEP_SECONDS)
     _thread.slice_ends = time.perf_counter() + _SLICE_SECONDS

@@ -122,7 +122,7 @@ def _count(file: TextIO) -> int | None:
 
 
 def answer_lines(service: Service, file: TextIO, shared: Request, images: list[str]) -> int:
-    running.rehearse(service, shared)
+    running.check_shared(service, shared)
     lines = flawed = 0
     replies = running.in_order(service, _lines(file), lambda line: line.request(shared, images, service.defaults))
     with tqdm(total=_count(file), unit=" lines", disable=None) as bar, closing(replies):

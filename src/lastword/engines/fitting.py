@@ -14,7 +14,7 @@ _CONTEXT_STEP = 256
 
 
 class Growth(NamedTuple):
-    """Bytes that were measured at two sizes of context, and lie on a line between them."""
+    """Memory use in bytes, measured at two context sizes and interpolated between them."""
 
     sizes: Sequence[int]
     values: Sequence[int]
@@ -29,11 +29,11 @@ class Needs:
     """In bytes. The lists have an item for each layer, and a last one for the output."""
 
     context_size: int
-    """What it would have if memory were no limit."""
+    """The context size if memory were no limit."""
     num_layers: int
     cache: Growth
     work: Growth
-    """On each device that is used."""
+    """The compute buffer, which each device in use has."""
     weights: list[int] = field(default_factory=list)
     experts: list[int] = field(default_factory=list)
     placed: dict[str, int] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Needs:
 
 
 class Room(NamedTuple):
-    """On one device."""
+    """The free memory of one device, and how much of it must stay free."""
 
     names: tuple[str, ...]
     free: int
@@ -69,7 +69,7 @@ def fit_to_host(needs: Needs, draft: Needs | None, room: Room, settings: Setting
 
 def fit_to_gpus(needs: Needs, draft: Needs | None, rooms: Sequence[Room], settings: Settings) -> Fitted:
     given, sizes = settings.placement, _context_sizes(needs, settings)
-    if given.split_mode in ("row", "tensor"):  # Every layer is spread over all of them.
+    if given.split_mode in ("row", "tensor"):  # Every layer is spread over all devices.
         names = tuple(name for room in rooms for name in room.names)
         rooms = [Room(names, sum(room.free for room in rooms), sum(room.margin for room in rooms))]
     may_choose_layers = given.gpu_layers == AUTOMATIC and not given.shares
@@ -90,7 +90,7 @@ def fit_to_gpus(needs: Needs, draft: Needs | None, rooms: Sequence[Room], settin
 
 
 def _context_sizes(needs: Needs, settings: Settings) -> list[int]:
-    """Those that may be chosen, largest first."""
+    """The context sizes to try, largest first."""
     largest = needs.context_size
     least = min(settings.fit.least_context, largest)
     if settings.context_size is not None or settings.slot_context:
@@ -99,7 +99,7 @@ def _context_sizes(needs: Needs, settings: Settings) -> list[int]:
 
 
 class _Packing:
-    """Layers on devices, at one size of context."""
+    """Assigns layers to devices, for one context size."""
 
     def __init__(self, needs: Needs, draft: Needs | None, rooms: Sequence[Room], settings: Settings, size: int) -> None:
         self._needs, self._given = needs, settings.placement

@@ -12,14 +12,14 @@ import numpy as np
 import psutil
 
 _FEW_CORES = 4
-"""Up to so many, every one is used: small virtual machines report cores as threads of each other."""
+"""With at most this many logical processors, all are used: small virtual machines report cores as hyperthreads."""
 _LEAST_CAPACITY = 0.6
 """A core that Linux rates below this share of the best one is an efficiency core."""
 
 
 @cache
 def default_threads() -> int:
-    """One for each fast physical core. A pass waits for its slowest thread, and two on one core are slower than one."""
+    """One thread for each fast physical core. A pass waits for its slowest thread, and hyperthreads slow it down."""
     if sys.platform == "linux":
         return fast_cores(os.sched_getaffinity(0), Path("/sys/devices"))
     if sys.platform == "darwin":
@@ -30,7 +30,7 @@ def default_threads() -> int:
 
 
 def fast_cores(allowed: set[int], devices: Path) -> int:
-    """Among the `allowed` logical processors, by what Linux says in the folder `devices`."""
+    """How many fast physical cores the `allowed` logical processors have, by the sysfs folder `devices`."""
     if len(allowed) <= _FEW_CORES:
         return len(allowed)
 
@@ -49,7 +49,7 @@ def _read(path: Path) -> str:
 
 
 def _numbers(ranges: str) -> set[int]:
-    """From such text as `0-3,8`."""
+    """Parse a CPU list such as `0-3,8`."""
     bounds = [part.split("-") for part in ranges.split(",") if part]
     return {number for ends in bounds for number in range(int(ends[0]), int(ends[-1]) + 1)}
 

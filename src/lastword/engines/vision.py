@@ -23,7 +23,7 @@ _KEPT_LAYOUTS = 4096
 
 
 class Tile(NamedTuple):
-    """A part of a picture that becomes one `Span`, whose fields these are."""
+    """A part of a picture that becomes one `Span`. The fields mean what they do in `Span`."""
 
     number: int
     size: int
@@ -32,25 +32,25 @@ class Tile(NamedTuple):
 
 
 class Encoded(Protocol):
-    """What a back end feeds for a tile."""
+    """A tile's embeddings, as a back end takes them."""
 
     @property
     def num_bytes(self) -> int: ...
 
 
 class Scaled(Protocol):
-    """A picture as a projector wants it."""
+    """A picture, resized and cut into tiles for a projector."""
 
     pieces: list[int | Tile]
-    """Its tiles, among the tokens that frame them."""
+    """The picture's tiles and the marker tokens around them, in prompt order."""
 
     def encode(self, tile: Tile) -> Encoded:
-        """Only one thread calls it."""
+        """Only the encoder's thread calls this."""
 
 
 class Projector(Protocol):
     def scale(self, pixels: Pixels) -> Scaled:
-        """Any thread may call it. A `ValueError` says what is wrong with the picture."""
+        """Any thread may call this. A `ValueError` says what is wrong with the picture."""
 
 
 class CachedVision:
@@ -61,7 +61,7 @@ class CachedVision:
         self._lock = threading.Lock()
         self._layouts: LRUCache[bytes, Sequence[int | Tile]] = LRUCache(_KEPT_LAYOUTS)
         self._scaled: LRUCache[bytes, Scaled] = LRUCache(settings.slots + 1)
-        """Those that wait for the encoder. They take tens of megabytes, so others are decoded again."""
+        """Pictures that wait for the encoder. Each takes tens of megabytes, so only a few are kept."""
         most_bytes = settings.projection.cache_mib << 20
         self._encoded: LRUCache[tuple[bytes, int], Encoded] = LRUCache(most_bytes, lambda each: each.num_bytes)
         self._encoder = ThreadPoolExecutor(1, "lastword-projector")
@@ -90,20 +90,20 @@ class CachedVision:
         digest = hashlib.sha256(picture.digest + tile.number.to_bytes(4)).digest()[:16]
         return Span(0, tile.size, tile.positions, digest, partial(self._encode, picture, tile), tile.is_indivisible)
 
-    def _known(self, picture: Picture, tile: Tile) -> Encoded | None:
+    def _cached(self, picture: Picture, tile: Tile) -> Encoded | None:
         with self._lock:
             return self._encoded.get((picture.digest, tile.number))
 
     def _encode(self, picture: Picture, tile: Tile) -> Future[Encoded]:
-        if (known := self._known(picture, tile)) is None:
+        if (cached := self._cached(picture, tile)) is None:
             return self._encoder.submit(self._encode_now, picture, tile)
         ready: Future[Encoded] = Future()
-        ready.set_result(known)
+        ready.set_result(cached)
         return ready
 
     def _encode_now(self, picture: Picture, tile: Tile) -> Encoded:
-        if known := self._known(picture, tile):  # Another request asked for it first.
-            return known
+        if cached := self._cached(picture, tile):  # Another request had this tile encoded first.
+            return cached
         encoded = self._scale(picture).encode(tile)
         self.num_encoded += 1
         with self._lock:

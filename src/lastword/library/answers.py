@@ -74,7 +74,7 @@ class Answer(Generic[T]):
 def answer_of(
     reply: Reply | LastwordError, parse: Callable[[str], T], readers: Mapping[str, Callable[[str], Any]] | None = None
 ) -> Answer[T]:
-    """`readers` are for the arguments of tools, where those are more than JSON."""
+    """`readers` parse a function's arguments into its declared types. Other tools' arguments are plain JSON."""
     if isinstance(reply, LastwordError):
         return Answer(error=reply)
     end, value, error = reply.finished, None, None

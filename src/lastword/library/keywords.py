@@ -30,7 +30,7 @@ Images: TypeAlias = "ImageSource | Sequence[ImageSource]"
 
 
 class Fields(TypedDict, total=False):
-    """The keyword arguments, spelled out for type checkers. After the first six, a test holds them to `Options`."""
+    """The keyword arguments, spelled out for type checkers. A test checks that all but six match `Options`."""
 
     tools: Sequence[ToolLike]
     tool_choice: str
@@ -132,7 +132,7 @@ def read_prompt(prompt: Prompt, images: Images = ()) -> tuple[Message, ...]:
 
 
 def with_images(messages: tuple[Message, ...], given: Images, field: str = "images") -> tuple[Message, ...]:
-    """They join the user's last message."""
+    """Add the images to the user's last message."""
     if not (images := _read_images(given, field)):
         return messages
     last = max((index for index, message in enumerate(messages) if message.role == "user"), default=None)

@@ -18,7 +18,7 @@ from lastword.decoding.decoder import Decoder
 from lastword.engines.remote import Remote
 from lastword.library import running
 from lastword.library.answers import Answer, T
-from lastword.library.form import Form
+from lastword.library.builder import RequestBuilder
 from lastword.library.keywords import Fields, Images, Prompt
 from lastword.opening import Source, open_service
 from lastword.runs import BlockingRun
@@ -85,57 +85,57 @@ class Model:
         self, prompt: Prompt, schema: _Schema[T] = None, *, images: Images = (), **fields: Unpack[Fields]
     ) -> Answer[T]:
         """Answer one prompt. `schema` is a JSON Schema, or any type that Pydantic knows."""
-        form = Form(schema, fields)
-        decoders = running.prepare(self._service, form.request(prompt, images))
-        return form.answer(join(list(BlockingRun(self._service, decoders).events())))
+        builder = RequestBuilder(schema, fields)
+        decoders = running.prepare(self._service, builder.request(prompt, images))
+        return builder.answer(join(list(BlockingRun(self._service, decoders).events())))
 
     def stream(
         self, prompt: Prompt, schema: _Schema[T] = None, *, images: Images = (), **fields: Unpack[Fields]
     ) -> Generator[Reasoning | Content | Answer[T], None, None]:
         """Text as it is generated, and then the `Answer`. Closing the generator stops the model."""
-        form = Form(schema, fields)
-        return self._stream(running.prepare(self._service, form.request(prompt, images, stream=True)), form)
+        builder = RequestBuilder(schema, fields)
+        return self._stream(running.prepare(self._service, builder.request(prompt, images, stream=True)), builder)
 
     def batch(
         self, prompts: Iterable[Prompt], schema: _Schema[T] = None, **fields: Unpack[Fields]
     ) -> Generator[Answer[T], None, None]:
         """An answer for each prompt, in order, decoded together. One prompt's failure is that answer's `error`."""
         _refuse_one_prompt(prompts)
-        form = Form(schema, fields)
-        running.rehearse(self._service, form.shared)
-        return self._batch(prompts, form)
+        builder = RequestBuilder(schema, fields)
+        running.check_shared(self._service, builder.shared)
+        return self._batch(prompts, builder)
 
     async def ask_async(
         self, prompt: Prompt, schema: _Schema[T] = None, *, images: Images = (), **fields: Unpack[Fields]
     ) -> Answer[T]:
         """As `ask`. Cancelling it stops the model."""
-        form = Form(schema, fields)
-        return form.answer(await running.reply_async(self._service, partial(form.request, prompt, images)))
+        builder = RequestBuilder(schema, fields)
+        return builder.answer(await running.reply_async(self._service, partial(builder.request, prompt, images)))
 
     async def stream_async(
         self, prompt: Prompt, schema: _Schema[T] = None, *, images: Images = (), **fields: Unpack[Fields]
     ) -> AsyncGenerator[Reasoning | Content | Answer[T], None]:
         """As `stream`, for `async for`."""
-        form, seen = Form(schema, fields), []
-        run = await running.start_async(self._service, partial(form.request, prompt, images, stream=True))
+        builder, seen = RequestBuilder(schema, fields), []
+        run = await running.start_async(self._service, partial(builder.request, prompt, images, stream=True))
         async with aclosing(run.events()) as events:
             async for event in events:
                 seen.append(event)
                 if isinstance(event, Reasoning | Content):
                     yield event
-        yield form.answer(join(seen))
+        yield builder.answer(join(seen))
 
     async def batch_async(
         self, prompts: Iterable[Prompt], schema: _Schema[T] = None, **fields: Unpack[Fields]
     ) -> AsyncGenerator[Answer[T], None]:
         """As `batch`, for `async for`."""
         _refuse_one_prompt(prompts)
-        form = Form(schema, fields)
-        await asyncio.to_thread(running.rehearse, self._service, form.shared)
-        readers = (partial(form.request, each) for each in prompts)
+        builder = RequestBuilder(schema, fields)
+        await asyncio.to_thread(running.check_shared, self._service, builder.shared)
+        readers = (partial(builder.request, each) for each in prompts)
         async with aclosing(running.in_order_async(self._service, readers)) as replies:
             async for reply in replies:
-                yield form.answer(reply)
+                yield builder.answer(reply)
 
     def close(self) -> None:
         """Free the model. Prompts in progress fail."""
@@ -147,19 +147,21 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _stream(self, decoders: list[Decoder], form: Form[T]) -> Generator[Reasoning | Content | Answer[T], None, None]:
+    def _stream(
+        self, decoders: list[Decoder], builder: RequestBuilder[T]
+    ) -> Generator[Reasoning | Content | Answer[T], None, None]:
         seen: list[Event] = []
         with closing(BlockingRun(self._service, decoders).events()) as events:
             for event in events:
                 seen.append(event)
                 if isinstance(event, Reasoning | Content):
                     yield event
-        yield form.answer(join(seen))
+        yield builder.answer(join(seen))
 
-    def _batch(self, prompts: Iterable[Prompt], form: Form[T]) -> Generator[Answer[T], None, None]:
-        with closing(running.in_order(self._service, prompts, form.request)) as replies:
+    def _batch(self, prompts: Iterable[Prompt], builder: RequestBuilder[T]) -> Generator[Answer[T], None, None]:
+        with closing(running.in_order(self._service, prompts, builder.request)) as replies:
             for _, reply in replies:
-                yield form.answer(reply)
+                yield builder.answer(reply)
 
 
 def _refuse_one_prompt(prompts: object) -> None:

@@ -67,11 +67,11 @@ class PythonType:
 
     @cached_property
     def _finder(self) -> jsonschema_rs.Validator | None:
-        """It tells which numbers of an answer carry the mark. By the first answer, the schema is known to be sound."""
+        """Finds an answer's `Decimal` numbers. Built at the first answer, when the schema is known to be valid."""
         return None if self._marked == self.schema else Schema(json.loads(json.dumps(self._marked))).validator
 
     def parse(self, text: str) -> Any:
-        """Pydantic takes a JSON number through a float, so those for a `Decimal` are given to it as strings."""
+        """Pydantic takes a JSON number through a float, so a `Decimal` is passed to it as a string."""
         if self._finder:
             notes = self._finder.evaluate(json.loads(text)).annotations()
             places = {
@@ -161,7 +161,7 @@ class _Narrower(GenerateJsonSchema):
 
 
 def _fitting(digits: int | None, places: int) -> JsonSchemaValue:
-    """The numbers with at most so many digits, of which `places` are kept for the fraction."""
+    """The numbers with a limited count of digits, of which `places` are kept for the fraction."""
     limits: JsonSchemaValue = {"multipleOf": float(f"1e-{places}")}
     if digits is not None:
         end = 10 ** max(digits - places, 0)

@@ -28,7 +28,7 @@ def prepare(service: Service, request: Request) -> list[Decoder]:
         return service.prepare(request)
 
 
-def rehearse(service: Service, shared: Request) -> None:
+def check_shared(service: Service, shared: Request) -> None:
     """Raise once what every request of a batch would otherwise fail with."""
     prepare(service, replace(shared, messages=(*shared.messages, Message("user", "Hello."))))
 

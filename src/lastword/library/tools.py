@@ -16,30 +16,30 @@ ToolLike = Callable[..., Any] | Mapping[str, Any]
 ReadArguments = Callable[[str], dict[str, Any]]
 
 
-class Toolbox(NamedTuple):
+class ParsedTools(NamedTuple):
     definitions: list[Mapping[str, Any]]
     readers: dict[str, ReadArguments]
     """By a function's name: from the JSON of a call to its arguments, in the types that it declares."""
 
 
-def toolbox(tools: Sequence[ToolLike]) -> Toolbox:
-    box = Toolbox([], {})
+def parse_tools(tools: Sequence[ToolLike]) -> ParsedTools:
+    parsed = ParsedTools([], {})
     for index, tool in enumerate(tools):
         if isinstance(tool, Mapping):
-            box.definitions.append(tool)
+            parsed.definitions.append(tool)
             continue
         if not (inspect.isfunction(tool) or inspect.ismethod(tool)):
             raise RequestError(f"tools[{index}]: a tool is a function or a dict, and not {type(tool).__name__}")
         try:
-            parameters, box.readers[tool.__name__] = _parameters(tool)
+            parameters, parsed.readers[tool.__name__] = _parameters(tool)
         except (PydanticUserError, NameError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise RequestError(
                 f"tools[{index}]: the parameters of {tool.__name__} have no JSON Schema: {cause}"
             ) from error
         function = {"name": tool.__name__, "description": inspect.getdoc(tool) or "", "parameters": parameters}
-        box.definitions.append({"type": "function", "function": function})
-    return box
+        parsed.definitions.append({"type": "function", "function": function})
+    return parsed
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[Any, ReadArguments]:
@@ -56,7 +56,7 @@ def _parameters(function: Callable[..., Any]) -> tuple[Any, ReadArguments]:
             fields[field] = hints.get(name, Any), Field(default, alias=name)
     kind = PythonType(create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields))
     for schema in (kind.schema, *kind.schema["properties"].values()):
-        schema.pop("title", None)  # They only repeat the names, in a prompt that pays for each token.
+        schema.pop("title", None)  # Titles only repeat the names, and would cost prompt tokens.
 
     def read(text: str) -> dict[str, Any]:
         given = kind.parse(text)

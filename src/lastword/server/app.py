@@ -19,9 +19,9 @@ from lastword.server.dialects.responses.recent_items import RecentItems
 from lastword.server.http import metrics
 from lastword.server.http.access import Access
 from lastword.server.http.admission import Traffic
+from lastword.server.http.checks import RequestChecks
 from lastword.server.http.errors import ErrorBody, handle_errors
-from lastword.server.http.gate import Gate
-from lastword.server.http.log import Journal
+from lastword.server.http.log import RequestLog
 from lastword.server.http.policy import Policy
 from lastword.server.http.prefix import Prefix
 from lastword.service import Service
@@ -33,6 +33,7 @@ def create_app(service: Service, api_keys: Sequence[str] = (), policy: Policy | 
     traffic = Traffic(service.engine, policy)
     counts = metrics.Metrics(service.engine, traffic)
     public = [helpers.public_router, *([playground.router] if policy.has_playground else [])]
+    access = Access(api_keys, policy, [route for router in public for route in router.routes])
     app = FastAPI(
         title="lastword",
         version=__version__,
@@ -42,20 +43,19 @@ def create_app(service: Service, api_keys: Sequence[str] = (), policy: Policy | 
         redirect_slashes=not policy.prefix,  # The redirection would lose the prefix.
         responses={status: {"model": ErrorBody} for status in ("4XX", "5XX")},
         middleware=[
-            Middleware(Journal, traffic, counts, policy.log_prompts),
+            Middleware(RequestLog, traffic, counts, policy.log_prompts),
             *([_cors(policy)] if policy.origins else []),
             *([Middleware(Prefix, policy.prefix)] if policy.prefix else []),
-            Middleware(Gate, Access(api_keys, policy, [route for router in public for route in router.routes]), policy),
+            Middleware(RequestChecks, access, policy),
         ],
     )
     app.state.service, app.state.policy, app.state.traffic, app.state.metrics = service, policy, traffic, counts
     app.state.recent_items = RecentItems()
     handle_errors(app)
-    private = [
-        module.router for module in (chat, responses, messages, completions, embeddings, props, helpers, metrics)
-    ]
-    for router in (*public, *private):
+    for router in public:
         app.include_router(router)
+    for module in (chat, responses, messages, completions, embeddings, props, helpers, metrics):
+        app.include_router(module.router)
     return app
 
 

@@ -10,7 +10,7 @@ from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
 from lastword.core.images import Image, joined
 from lastword.core.request import Call, Message, Request
-from lastword.wire.fields import TEXT_AS_PART, GenerationFields, Likeliest, unsupported
+from lastword.wire.fields import TEXT_AS_PART, GenerationFields, NumTopLogprobs, unsupported
 from lastword.wire.many import Many
 from lastword.wire.tool_definitions import ChatTools
 from lastword.wire.tools import INPUT, AnyToolChoice, ToolChoice, offers, past_call, with_tools
@@ -95,7 +95,7 @@ class ChatBody(GenerationFields):
     parallel_tool_calls: bool = True
     functions: list[Any] = []
     logprobs: bool = False
-    top_logprobs: Likeliest = Field(default=0, validation_alias=AliasChoices("top_logprobs", "n_probs"))
+    top_logprobs: NumTopLogprobs = Field(default=0, validation_alias=AliasChoices("top_logprobs", "n_probs"))
     trace: bool = False
 
     def request(self) -> Request:
@@ -114,4 +114,4 @@ class ChatBody(GenerationFields):
             stream=self.stream,
             options=self,
         )
-        return self.tool_choice.applied_to(with_tools(self.addressed(request), offers(self.tools, "tools")))
+        return self.tool_choice.applied_to(with_tools(self.with_model(request), offers(self.tools, "tools")))

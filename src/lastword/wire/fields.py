@@ -22,7 +22,7 @@ from pydantic import (
 from lastword.core.errors import RequestError, explain
 from lastword.core.request import MAX_CHOICES, Constraint, Gbnf, JsonSchema, Options, Regex, Request, Trigger
 from lastword.schema.wrappers import open_wrapper
-from lastword.wire.many import FIRST_FAULT, PAUSE, Many
+from lastword.wire.many import FAIL_FAST, PAUSE, Many
 from lastword.wire.structured_outputs import StructuredOutputs, in_current_fields
 from lastword.wire.whole_text import mended
 
@@ -37,15 +37,15 @@ _Model = TypeVar("_Model", bound=BaseModel)
 SchemaValue = dict[str, Any] | StrictBool
 Source = Annotated[str, Field(max_length=MAX_GRAMMAR_LENGTH)]
 Bias = Literal[False] | float
-Biased = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
-BiasMap = Annotated[dict[Biased, Annotated[Bias, PAUSE]], FIRST_FAULT]
+BiasText = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
+BiasMap = Annotated[dict[BiasText, Annotated[Bias, PAUSE]], FAIL_FAST]
 Stops = Annotated[list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)]
 Effort = Annotated[str, Field(pattern=r"^[\w-]{1,32}$")]
-Likeliest = Annotated[int, Field(ge=0)]
-"""How many other tokens to report beside each one."""
-MixedText = str | Annotated[tuple[StrictInt | str, ...], FIRST_FAULT]
+NumTopLogprobs = Annotated[int, Field(ge=0)]
+"""How many of the likeliest tokens to report at each position."""
+MixedText = str | Annotated[tuple[StrictInt | str, ...], FAIL_FAST]
 _LABELS = frozenset(("user", "metadata", "client_metadata", "safety_identifier", "prompt_cache_key", "cache_control"))
-"""Fields that ask nothing of a server with no accounts and a cache that is always on."""
+"""Fields about accounts and provider caches. They are ignored without a note."""
 
 
 def validated(kind: type[_Model], given: dict[str, Any]) -> _Model:
@@ -59,7 +59,7 @@ def validated(kind: type[_Model], given: dict[str, Any]) -> _Model:
 
 
 def as_a_list(given: Any) -> Any:
-    """For a list of `MixedText`, where one alone is short for a list. A list with a token in it is one."""
+    """Wrap a single `MixedText` in a list. A list that holds a token id is a single `MixedText`."""
     is_many = isinstance(given, list) and not any(isinstance(item, int) for item in given)
     return given if is_many else [given]
 
@@ -71,13 +71,13 @@ def notes_on_unknown(body: BaseModel) -> list[str]:
 
 
 def unsupported(field: str, kind: str, role: str) -> RequestError:
-    """For a part of a message."""
+    """The error for a message part of an unsupported type."""
     taken = "only text is" if role == "assistant" else "only text and images are"
     return RequestError(f"{field}: {taken} supported in a message of the {role}, not {kind[:40]!r}")
 
 
 def left_out(kind: str) -> str:
-    """For a part of a tool's result. Refused, it would stay in an agent's history and end its conversation."""
+    """Stands in for an unsupported part of a tool's result. An agent resends its history, so an error would recur."""
     return f"[{kind} left out]"
 
 
@@ -97,7 +97,7 @@ class AdapterScale(BaseModel):
 
 
 class Body(Options):
-    """What the body of every generating route has."""
+    """The fields that every generating route takes."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -109,8 +109,8 @@ class Body(Options):
         """What the client should know of how its request was read."""
         return notes_on_unknown(self)
 
-    def addressed(self, request: Request) -> Request:
-        """With the model and the adapters that it is meant for."""
+    def with_model(self, request: Request) -> Request:
+        """The request with this body's model name and LoRA scales."""
         scales = {adapter.id: adapter.scale for adapter in self.lora} or None
         return replace(request, model=self.model if isinstance(self.model, str) else "", adapter_scales=scales)
 
@@ -156,11 +156,11 @@ class GenerationFields(Body):
     grammar_lazy: bool = False
     grammar_triggers: list[GrammarTrigger] = Field(default=[], max_length=64)
     preserved_tokens: Many[str] = []
-    """llama-server needs these for its triggers; here every marker is kept."""
+    """Accepted and unused: llama-server needs this list for its triggers, but lastword keeps every marker."""
     regex: Source | None = None
     structured_outputs: StructuredOutputs | None = None
     stop: Stops = []
-    logit_bias: BiasMap | Many[tuple[StrictInt | Biased, Bias]] = {}
+    logit_bias: BiasMap | Many[tuple[StrictInt | BiasText, Bias]] = {}
     n: int = Field(default=1, ge=1, le=MAX_CHOICES)
     stream_options: StreamOptions = StreamOptions()
     post_sampling_probs: bool = False

@@ -16,7 +16,7 @@ def _after_a_pause(item: T) -> T:
     return item
 
 
-class _FirstFault:
+class _FailFast:
     """Pydantic's own `FailFast` cannot be hashed, so it cannot stand in a union."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
@@ -24,8 +24,8 @@ class _FirstFault:
 
 
 PAUSE = AfterValidator(_after_a_pause)
-"""For an item. Pydantic keeps the interpreter's lock until it calls Python code."""
-FIRST_FAULT = _FirstFault()
-"""For a list or a map. Only one fault is reported, and describing them all would take seconds."""
+"""Lets other threads run after each item. Pydantic holds the GIL until it calls Python code."""
+FAIL_FAST = _FailFast()
+"""Stops validating a list or a map at its first error. Only one is reported, and collecting all takes seconds."""
 
-Many = Annotated[list[Annotated[T, PAUSE]], FIRST_FAULT]
+Many = Annotated[list[Annotated[T, PAUSE]], FAIL_FAST]

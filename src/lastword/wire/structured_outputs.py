@@ -31,12 +31,12 @@ class StructuredOutputs(BaseModel):
     disable_additional_properties: bool | None = None
     """Read as `extra_keys`, by `in_current_fields`."""
     disable_fallback: bool | None = None
-    """There is only one backend, so this always holds."""
+    """Accepted and unused: there is no second grammar backend to fall back to."""
 
     @model_validator(mode="before")
     @classmethod
     def _one_unknown_field(cls, given: Any) -> Any:
-        """Pydantic would describe a fault for each."""
+        """Keep only the first unknown field, because Pydantic would build an error for each."""
         if not isinstance(given, dict):
             return given
         known = {field.alias or name for name, field in cls.model_fields.items()}

@@ -1,4 +1,4 @@
-"""One tool as a client wrote it, in any dialect's shape. A slip with one plain meaning is read so, and remembered."""
+"""Read one tool definition in any dialect's shape. A slip (a mistake with one clear meaning) is fixed and noted."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ def function_name(name: str, namespace: str | None) -> str:
 
 
 @dataclass
-class Writing:
-    """How a definition stood in the body."""
+class AsSent:
+    """Where a definition stood in the body, and the slips that it had."""
 
     holder: tuple[str, ...] = ()
     """The keys that lead from the tool to its fields."""
@@ -69,11 +69,11 @@ class Definition(BaseModel):
     format: InputFormat | None = None
     execution: str | None = None
     tools: ResponsesTools = []
-    _writing: Writing = PrivateAttr(default_factory=Writing)
+    _as_sent: AsSent = PrivateAttr(default_factory=AsSent)
 
     @property
-    def writing(self) -> Writing:
-        return self._writing
+    def as_sent(self) -> AsSent:
+        return self._as_sent
 
     @property
     def function(self) -> str:
@@ -81,7 +81,7 @@ class Definition(BaseModel):
         return function_name(self.type if self.type == "tool_search" else self.name, self.namespace)
 
     @property
-    def is_the_clients(self) -> bool:
+    def is_client_tool(self) -> bool:
         """Other types name tools that a provider runs, or whose schemas only its models know."""
         return self.type in _HOLDERS or (self.type, self.execution) == ("tool_search", "client")
 
@@ -96,68 +96,68 @@ class _Shape:
     """The ways to say that a tool is a function."""
 
     def read(self, given: Any, validate: ValidatorFunctionWrapHandler) -> Definition:
-        writing = Writing()
+        as_sent = AsSent()
         if given is None:
             given = {"type": "null"}
         elif isinstance(given, str) and isinstance(parsed := _parsed(given), dict):
             given = parsed
-            writing.slips.append("it was sent as JSON text, and was parsed")
+            as_sent.slips.append("it was sent as JSON text, and was parsed")
         if not isinstance(given, dict):
             raise ValueError("a tool must be an object")
-        fields = _flattened(given, writing)
-        self._read_schema(fields, given, writing)
-        self._read_type(fields, given.get("type"), writing)
-        _read_description(fields, writing)
+        fields = _flattened(given, as_sent)
+        self._read_schema(fields, given, as_sent)
+        self._read_type(fields, given.get("type"), as_sent)
+        _read_description(fields, as_sent)
         if fields["type"] in _HOLDERS and fields.get("name") is None:
-            raise _refusal((*writing.holder, "name"), "a tool needs one", fields)
+            raise _refusal((*as_sent.holder, "name"), "a tool needs one", fields)
         try:
             definition: Definition = validate({key: value for key, value in fields.items() if value is not None})
         except ValidationError as error:
             problem = error.errors()[0]
-            path, cause = (*writing.holder, *problem["loc"]), problem["msg"]
+            path, cause = (*as_sent.holder, *problem["loc"]), problem["msg"]
             if problem["loc"][:1] == ("parameters",):
-                path, cause = writing.schema_path, "it must be a JSON Schema"
+                path, cause = as_sent.schema_path, "it must be a JSON Schema"
             raise _refusal(path, cause, {} if problem["type"] == "tool" else fields) from None
-        definition._writing = writing
+        definition._as_sent = as_sent
         return definition
 
-    def _read_schema(self, fields: dict[str, Any], given: dict[str, Any], writing: Writing) -> None:
+    def _read_schema(self, fields: dict[str, Any], given: dict[str, Any], as_sent: AsSent) -> None:
         keys = [key for key in _SCHEMA_KEYS if fields.get(key) is not None]
         key = keys[0] if keys else self.schema_key
         schema = fields.get(key)
-        writing.schema_path = (key,) if given.get(key) is not None else (*writing.holder, key)
+        as_sent.schema_path = (key,) if given.get(key) is not None else (*as_sent.holder, key)
         for other in keys[1:]:
             if fields[other] != schema:
-                raise _refusal(writing.schema_path, f"it differs from the schema in {other}", fields)
-        if writing.holder and writing.schema_path == (key,):
-            writing.slips.append(f"{key} was read from outside {writing.holder[0]}")
+                raise _refusal(as_sent.schema_path, f"it differs from the schema in {other}", fields)
+        if as_sent.holder and as_sent.schema_path == (key,):
+            as_sent.slips.append(f"{key} was read from outside {as_sent.holder[0]}")
         if key != self.schema_key:
-            writing.slips.append(f"{key} was read as {self.schema_key}")
+            as_sent.slips.append(f"{key} was read as {self.schema_key}")
         if isinstance(schema, str) and (schema := _parsed(schema)) != fields[key]:
-            writing.slips.append(f"{key} was sent as JSON text, and was parsed")
+            as_sent.slips.append(f"{key} was sent as JSON text, and was parsed")
         if key in fields and schema in (None, "", []):
             schema = None
-            writing.slips.append(f"{key} is {json.dumps(fields[key])}, and was read as left out")
+            as_sent.slips.append(f"{key} is {json.dumps(fields[key])}, and was read as left out")
         fields["parameters"] = schema
 
-    def _read_type(self, fields: dict[str, Any], given: Any, writing: Writing) -> None:
+    def _read_type(self, fields: dict[str, Any], given: Any, as_sent: AsSent) -> None:
         has_schema = fields["parameters"] is not None
-        if given in self.types and writing.holder[:1] != ("custom",):
+        if given in self.types and as_sent.holder[:1] != ("custom",):
             kind = "function"
-        elif writing.holder or given is None or str(given).lower() in _HOLDERS or (given == "tool" and has_schema):
-            said = writing.holder[0] if writing.holder else str(given).lower()
+        elif as_sent.holder or given is None or str(given).lower() in _HOLDERS or (given == "tool" and has_schema):
+            said = as_sent.holder[0] if as_sent.holder else str(given).lower()
             kind = "custom" if said == "custom" and not has_schema else "function"
             if kind != given:
                 said = "a missing type" if given is None else f"the type {str(given)[:40]!r}"
-                writing.slips.append(f"{said} was read as {kind}")
+                as_sent.slips.append(f"{said} was read as {kind}")
         else:
             return
         fields["type"] = kind
         if kind == "function" and has_schema and isinstance(fields.get("format"), dict) and given == "custom":
-            raise _refusal((*writing.holder, "format"), "a tool cannot have both this and a schema", fields)
-        if len(writing.holder) != self.is_nested:
-            where = f"inside {'.'.join(writing.holder)}" if writing.holder else f"beside type, and not inside {kind}"
-            writing.slips.append(f"its fields were read from {where}")
+            raise _refusal((*as_sent.holder, "format"), "a tool cannot have both this and a schema", fields)
+        if len(as_sent.holder) != self.is_nested:
+            where = f"inside {'.'.join(as_sent.holder)}" if as_sent.holder else f"beside type, and not inside {kind}"
+            as_sent.slips.append(f"its fields were read from {where}")
 
 
 def _parsed(text: str) -> Any:
@@ -167,29 +167,29 @@ def _parsed(text: str) -> Any:
     return text
 
 
-def _flattened(given: dict[str, Any], writing: Writing) -> dict[str, Any]:
+def _flattened(given: dict[str, Any], as_sent: AsSent) -> dict[str, Any]:
     """The tool's fields, from however deep they were nested."""
     fields = dict(given)
     while holder := next((key for key in _HOLDERS if isinstance(fields.get(key), dict)), None):
-        writing.holder += (holder,)
+        as_sent.holder += (holder,)
         for key, value in fields.pop(holder).items():
             if fields.get(key) is None:
                 fields[key] = value
             elif value is not None and key in ("name", *_SCHEMA_KEYS) and value != fields[key]:
-                raise _refusal((*writing.holder, key), f"it differs from the {key} outside {holder}", fields)
+                raise _refusal((*as_sent.holder, key), f"it differs from the {key} outside {holder}", fields)
     return fields
 
 
-def _read_description(fields: dict[str, Any], writing: Writing) -> None:
+def _read_description(fields: dict[str, Any], as_sent: AsSent) -> None:
     given = fields.get("description", "")
     if isinstance(given, str):
         return
     if given is None:
-        writing.slips.append("description is null, so the tool has none")
+        as_sent.slips.append("description is null, so the tool has none")
         return
     is_lines = isinstance(given, list) and all(isinstance(line, str) for line in given)
     fields["description"] = "\n".join(given) if is_lines else json.dumps(given, ensure_ascii=False, default=str)
-    writing.slips.append("description is not a string, and was shown as text")
+    as_sent.slips.append("description is not a string, and was shown as text")
 
 
 def _refusal(path: tuple[str | int, ...], cause: str, fields: dict[str, Any]) -> ValidationError:

@@ -39,9 +39,9 @@ class Offer(NamedTuple):
         description = "\n".join(filter(None, [given.description, *examples]))
         if given.type != "custom":
             return Tool(
-                given.function, description, given.parameters, ".".join([self.field, *given.writing.schema_path])
+                given.function, description, given.parameters, ".".join([self.field, *given.as_sent.schema_path])
             )
-        field = ".".join([self.field, *given.writing.holder])
+        field = ".".join([self.field, *given.as_sent.holder])
         grammar, about = None, "The tool's whole input, as plain text."
         if given.format and given.format.type == "grammar":
             kind, words = (Lark, "Lark grammar") if given.format.syntax == "lark" else (Regex, "regular expression")
@@ -79,32 +79,32 @@ def with_tools(request: Request, offered: Iterable[Offer]) -> Request:
     for offer in offered:
         give_way()
         given = offer.definition
-        found = list(given.writing.slips)
-        if not given.is_the_clients:
+        found = list(given.as_sent.slips)
+        if not given.is_client_tool:
             found = [
                 "null was skipped" if given.type == "null" else f"the built-in tool {given.type[:40]!r} was skipped"
             ]
-        elif (tool := offer.tool()).name in by_name and _takes_the_same(tool, by_name[tool.name]):
+        elif (tool := offer.tool()).name in by_name and _same_parameters(tool, by_name[tool.name]):
             found = ["it repeats an earlier tool, and was skipped"]
         else:
             by_name[tool.name] = tool
             tools.append(tool)
         for slip in found:
             slips.setdefault(slip, []).append(offer)
-    notes = tuple(_note(slip, makers) for slip, makers in slips.items())
+    notes = tuple(_note(slip, offered) for slip, offered in slips.items())
     return replace(request, tools=tuple(tools), notes=request.notes + notes)
 
 
-def _takes_the_same(one: Tool, other: Tool) -> bool:
+def _same_parameters(one: Tool, other: Tool) -> bool:
     """A custom tool's grammar stands in the description of its parameter, so it is compared too."""
     return bool((one.parameters or {}) == (other.parameters or {}))
 
 
-def _note(slip: str, makers: list[Offer]) -> str:
-    """A client tends to make the same slip in every tool, and is told once."""
-    first = makers[0].definition
-    note = f"{makers[0].field}: {in_tool(slip, first.function) if first.is_the_clients else slip}"
-    return f"{note}; likewise {len(makers) - 1} more" if len(makers) > 1 else note
+def _note(slip: str, offered: list[Offer]) -> str:
+    """A client tends to make the same slip in every tool, so one note covers them all."""
+    first = offered[0].definition
+    note = f"{offered[0].field}: {in_tool(slip, first.function) if first.is_client_tool else slip}"
+    return f"{note}; likewise {len(offered) - 1} more" if len(offered) > 1 else note
 
 
 def past_call(id: str | None, name: str, arguments: str | dict[str, Any] | None) -> Call:

@@ -1,7 +1,7 @@
 """Read what a client sends as whole characters.
 
-A client that cuts a text to length may leave half an emoji: a lone surrogate. It becomes U+FFFD here. None may pass,
-because inside lastword surrogates stand for markers.
+A client that cuts a text to length may leave half an emoji: a lone surrogate. It becomes U+FFFD here. No surrogate may
+pass, because inside lastword surrogates stand for markers.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _LONE_HALF = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _L
 
 def mended_json(text: bytes) -> bytes:
     """JSON text with no escape of a lone surrogate. Every other byte keeps its place."""
-    if b"\0" in text:  # It is not JSON, and stays so.
+    if b"\0" in text:  # Text with a NUL is not JSON, and NUL is the placeholder below.
         return text
     # An escaped backslash starts no escape, so it is hidden during the search.
     return _LONE_HALF.sub(rb"\\ufffd", text.replace(b"\\\\", b"\0")).replace(b"\0", b"\\\\")

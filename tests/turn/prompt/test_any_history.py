@@ -36,7 +36,7 @@ STRICT = """{% set ns = namespace(next='user', open=[], ids=[]) %}{{ tools | toj
 FORGETFUL = "{% for message in messages[-3:] %}<|{{ message.role }}|>{{ message.content[:60] }}\n{% endfor %}"
 DATA = Path(os.environ.get("LASTWORD_TEST_DATA", "absent"))
 FACTS = json.loads((DATA / "template-facts.json").read_text()) if DATA.exists() else {}
-FILES = {path.name: path for path in sorted((Path(__file__).parents[1] / "support" / "templates").iterdir())}
+FILES = {path.name: path for path in sorted((Path(__file__).parents[2] / "support" / "templates").iterdir())}
 FILES |= {name: DATA / "templates" / name for name, facts in FACTS.items() if facts["chat"]}
 OWN = {"strict": STRICT, "forgetful": FORGETFUL}
 TOOLS = tuple(

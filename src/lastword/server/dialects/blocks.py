@@ -1,4 +1,4 @@
-"""Replies that are a list of blocks: reasoning, text, then each call. A plain reply is the stream, kept to itself."""
+"""Replies that are a list of blocks: reasoning, text, then each call. One writer builds plain and streamed replies."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Block:
 
 
 def parsed_arguments(block: Block) -> Any:
-    """Of a call that was cut off, the arguments that are whole: what Anthropic's SDK makes of the stream."""
+    """A call that was cut off keeps its complete arguments, as Anthropic's SDK does with the stream."""
     with suppress(ValueError):
         return exact_json.loads(block.text)
     try:
@@ -61,7 +61,7 @@ class BlockWriter(ABC):
 
     def __init__(self) -> None:
         self.tokens: list[Token] = []
-        """Those of the answer, if log-probabilities were asked for."""
+        """The answer's tokens, if log-probabilities were asked for."""
         self._block: Block | None = None
 
     def write(self, events: Iterable[Event]) -> Iterator[Json]:
@@ -166,5 +166,5 @@ class _Stream:
         return text
 
     def heartbeat(self) -> bytes:
-        """Messages may be numbered, so none can overtake those that another thread is writing."""
+        """Messages may be numbered, so a heartbeat must not overtake messages that another thread is writing."""
         return KEEP_ALIVE if self._is_writing else as_events([self._writer.heartbeat()])

@@ -49,8 +49,8 @@ def timings(choices: Sequence[Finished]) -> dict[str, Any]:
 
 
 def report(choices: Sequence[Finished], notes: Sequence[str] = ()) -> dict[str, Any]:
-    surveyed = [choice.fields for choice in choices if choice.fields is not None]
-    evidence = {"fields": [field.as_json() for fields in surveyed for field in fields]} if surveyed else {}
+    with_fields = [choice.fields for choice in choices if choice.fields is not None]
+    evidence = {"fields": [field.as_json() for fields in with_fields for field in fields]} if with_fields else {}
     return evidence | {
         "reasoning_cut": any(choice.reasoning_cut for choice in choices),
         "answer_closed": any(choice.answer_closed for choice in choices),
@@ -64,16 +64,16 @@ def extras(choices: Sequence[Finished], notes: Sequence[str] = ()) -> dict[str, 
     return {"timings": timings(choices), "lastword": report(choices, notes)}
 
 
-def odds(token: Token) -> dict[str, Any]:
-    """A token and its likeliest rivals, in OpenAI's shape with llama-server's ids."""
-    entry: dict[str, Any] = own_odds(token) | {"top_logprobs": list(map(_entry, token.likeliest))}
+def logprob_entry(token: Token) -> dict[str, Any]:
+    """A token and its likeliest alternatives, in OpenAI's shape with llama-server's ids."""
+    entry: dict[str, Any] = token_logprob(token) | {"top_logprobs": list(map(_entry, token.likeliest))}
     if token.is_after_sampling:
         entry["prob"] = math.exp(entry["logprob"])
         entry["top_probs"] = [each | {"prob": math.exp(each["logprob"])} for each in entry["top_logprobs"]]
     return entry
 
 
-def own_odds(token: Token) -> dict[str, Any]:
+def token_logprob(token: Token) -> dict[str, Any]:
     return _entry(replace(token.token, piece=token.shown))
 
 

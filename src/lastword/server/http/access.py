@@ -19,7 +19,7 @@ from lastword.server.http.policy import Policy
 _PORT = re.compile(r":[0-9]*$")
 _BEARER = re.compile(r"^bearer +", re.IGNORECASE)
 _PRIVATE_SUFFIXES = (".localhost", ".internal")
-"""Nobody can register these, and containers reach their host under the second."""
+"""Nobody can register these domains, and containers reach their host under `.internal`."""
 
 
 class Access:
@@ -30,26 +30,26 @@ class Access:
         self._public = public
 
     def check(self, scope: Scope) -> bytes:
-        """Returns a digest of the caller's key. Clients are told apart by it even where none is needed."""
+        """Returns a digest of the caller's key. The digest tells clients apart even if no key is required."""
         headers = Headers(scope=scope)
         host = headers.get("host", "localhost").lower()
-        if _on_loopback(scope) and not self._knows(name := _PORT.sub("", host).removesuffix(".")):
+        if _on_loopback(scope) and not self._is_own_host(name := _PORT.sub("", host).removesuffix(".")):
             raise ForbiddenError(f"Host: {name[:100]!r} is not a name of this server; --allowed-hosts can add it")
         origin = headers.get("origin")
         if origin not in (None, f"http://{host}", f"https://{host}") and not self._origins & {origin, "*"}:
             raise ForbiddenError(f"Origin: {origin!r:.100} may not use this server; --cors-origins can allow it")
         given = _BEARER.sub("", headers.get("authorization", headers.get("x-api-key", "")))
         digest = hashlib.sha256(given.encode("latin-1")).digest()
-        if self._digests and not self._is_known(digest) and not self._is_public(scope):
+        if self._digests and not self._is_valid_key(digest) and not self._is_public(scope):
             raise AuthenticationError("the API key is missing or wrong")
         return digest
 
-    def _knows(self, name: str) -> bool:
-        """A page can point its own domain at loopback, and then has the same origin as the server."""
+    def _is_own_host(self, name: str) -> bool:
+        """Against DNS rebinding: a page that points its own domain at loopback gets the server's origin."""
         return bool(self._hosts & {name, "*"} or name.endswith(_PRIVATE_SUFFIXES) or _address(name))
 
-    def _is_known(self, digest: bytes) -> bool:
-        """Digests are all of one length, and every one is compared, so the time tells nothing of any key."""
+    def _is_valid_key(self, digest: bytes) -> bool:
+        """All digests have one length and all are compared, so timing reveals nothing about a key."""
         return sum(hmac.compare_digest(digest, known) for known in self._digests) > 0
 
     def _is_public(self, scope: Scope) -> bool:

@@ -1,4 +1,4 @@
-"""The HTTP requests in flight, and the room that they take."""
+"""The HTTP requests in flight, and the queue places and memory that they take."""
 
 from __future__ import annotations
 
@@ -16,28 +16,30 @@ _FULL_BODIES = 16
 """The bodies that are being read or prepared may together take this many times the limit of one."""
 _SHUTTING_DOWN = "the server is shutting down"
 
-current: ContextVar[Visit] = ContextVar("visit")
+current: ContextVar[Exchange] = ContextVar("exchange")
 
 
 @dataclass(eq=False)
-class Visit:
+class Exchange:
+    """One HTTP request and its response."""
+
     traffic: Traffic
     owner: bytes = b""
     body: bytes | None = None
-    """None until all of it has come."""
+    """None until the whole body has arrived."""
     has_large_body: bool = False
     status: int = 0
     streams: bool = False
     places: int = 0
-    """Its share of the queue, until the engine has it."""
+    """The queue places that are reserved for the request until the engine has it."""
     held_bytes: int = 0
     stops: list[Callable[[LastwordError], None]] = field(default_factory=list)
-    """Each ends one of its generations."""
+    """Each function ends one of the request's generations."""
     choices: int = 0
     embedded_tokens: int = 0
     finished: list[tuple[int, Finished]] = field(default_factory=list)
     error: str = ""
-    """The kind alone, since a message may quote the prompt."""
+    """Only the kind of the error, since a message may quote the prompt."""
     crash: Exception | None = None
 
     def stop(self, error: LastwordError) -> None:
@@ -46,10 +48,10 @@ class Visit:
 
 
 class Traffic:
-    """Used on the event loop only."""
+    """Admits and tracks the exchanges in flight. Used on the event loop only."""
 
     def __init__(self, engine: Engine, policy: Policy) -> None:
-        self.visits: set[Visit] = set()
+        self.exchanges: set[Exchange] = set()
         self.preparing = 0
         self._held_bytes = 0
         self._closed = False
@@ -57,37 +59,37 @@ class Traffic:
         self._policy = policy
 
     @contextmanager
-    def visit(self) -> Iterator[Visit]:
+    def exchange(self) -> Iterator[Exchange]:
         """However a request ends, it leaves nothing behind."""
-        self.visits.add(visit := Visit(self))
-        token = current.set(visit)
+        self.exchanges.add(exchange := Exchange(self))
+        token = current.set(exchange)
         try:
-            yield visit
+            yield exchange
         finally:
-            visit.stop(DisconnectedError("the response has ended"))
-            self.release(visit)
-            self.visits.remove(visit)
+            exchange.stop(DisconnectedError("the response has ended"))
+            self.release(exchange)
+            self.exchanges.remove(exchange)
             current.reset(token)
 
-    def hold(self, visit: Visit, size: int) -> None:
-        """A body that is still coming costs its bytes and no place, so that stalled uploads keep nobody out."""
+    def hold(self, exchange: Exchange, size: int) -> None:
+        """Count the bytes of an arriving body. It takes no queue place yet, so stalled uploads keep nobody out."""
         if self._held_bytes + size > _FULL_BODIES * self._policy.max_body_mib << 20:
             raise BusyError("too many large requests are being read")
         self._held_bytes += size
-        visit.held_bytes += size
+        exchange.held_bytes += size
 
-    def reserve(self, visit: Visit, places: int) -> None:
+    def reserve(self, exchange: Exchange, places: int) -> None:
         """An empty queue takes any one request, or else one with many choices could never run."""
-        others = self.preparing - visit.places + self._engine.load().waiting
+        others = self.preparing - exchange.places + self._engine.load().waiting
         if others and others + places > self._policy.max_queue:
             raise BusyError(f"the queue is full: {others} of its {self._policy.max_queue} places are taken")
-        self.preparing += places - visit.places
-        visit.places = places
+        self.preparing += places - exchange.places
+        exchange.places = places
 
-    def release(self, visit: Visit) -> None:
-        self.preparing -= visit.places
-        self._held_bytes -= visit.held_bytes
-        visit.places = visit.held_bytes = 0
+    def release(self, exchange: Exchange) -> None:
+        self.preparing -= exchange.places
+        self._held_bytes -= exchange.held_bytes
+        exchange.places = exchange.held_bytes = 0
 
     def check_open(self) -> None:
         if self._closed:
@@ -96,5 +98,5 @@ class Traffic:
     def close(self) -> None:
         """Fail every generation, and start no more."""
         self._closed = True
-        for visit in self.visits:
-            visit.stop(UnavailableError(_SHUTTING_DOWN))
+        for exchange in self.exchanges:
+            exchange.stop(UnavailableError(_SHUTTING_DOWN))

@@ -8,7 +8,7 @@ from lastword.core.events import Content, Event
 
 
 class Continuation:
-    """For one choice's events, in their order."""
+    """Trims one choice's events, which must come in order."""
 
     def __init__(self, given: str) -> None:
         self._given = given

@@ -1,4 +1,4 @@
-"""Write JSON in pieces, because one long call of an encoder holds the interpreter's lock until it ends."""
+"""Write JSON in pieces, because one long call of an encoder holds the GIL until it ends."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _LazyList:
 
 
 def lazy_list(items: Sequence[T], make: Callable[[T], Any] = lambda item: item) -> Iterable[Any]:
-    """An array for `encode`. A long one never exists whole, or the garbage collector would stop all to walk it."""
+    """An array for `encode`. A long array is built in slices, or collecting garbage would stall every thread."""
     return _LazyList(items, make) if len(items) > _SLICE else list(map(make, items))
 
 

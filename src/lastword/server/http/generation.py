@@ -29,10 +29,10 @@ KEEP_ALIVE = b": keep-alive\n\n"
 _LINE_ENDS = {char.encode(): f"\\u{ord(char):04x}".encode() for char in "\x85\u2028\u2029"}
 """JSON may hold these raw, but some clients split a stream at them."""
 _FEW_EVENTS = 5000
-"""So many are joined in a millisecond or two."""
+"""This many events are joined in a millisecond or two."""
 
 _PREPARERS = ThreadPoolExecutor(8, "lastword-prepare")
-"""Enough that a few hard schemas hold up no easy one, and few enough to leave the interpreter to the streams."""
+"""Enough threads that a few hard schemas delay no easy one, and few enough to leave the GIL to the streams."""
 _IMAGE_READERS = ThreadPoolExecutor(8, "lastword-images")
 """Requests with images may wait for a download or a decoder, so they hold up only each other."""
 
@@ -43,20 +43,20 @@ class Generation(AsyncRun):
         self.prompt_tokens = decoders[0].task.prompt_size
         given = "" if echo else service.vocabulary.decode(decoders[0].task.continued).decode()
         self._continuations = [Continuation(given) for _ in decoders] if given else []
-        self._visit = visit = admission.current.get()
-        visit.traffic.check_open()
+        self._exchange = exchange = admission.current.get()
+        exchange.traffic.check_open()
         super().__init__(service, decoders)
-        visit.traffic.release(visit)
-        visit.stops.append(self.fail)
-        visit.choices += self.choices
+        exchange.traffic.release(exchange)
+        exchange.stops.append(self.fail)
+        exchange.choices += self.choices
 
     @staticmethod
     async def start(service: Service, request: Request, echo: bool = True) -> Generation:
         """Without `echo`, a reply leaves out the start of the answer that the client gave."""
-        visit = admission.current.get()
-        if visit.places:  # A request with several prompts is admitted once.
-            visit.traffic.reserve(visit, request.choices)
-        request = replace(request, owner=visit.owner)
+        exchange = admission.current.get()
+        if exchange.places:  # A request with several prompts is admitted once.
+            exchange.traffic.reserve(exchange, request.choices)
+        request = replace(request, owner=exchange.owner)
         workers = _IMAGE_READERS if service.engine.facts.vision and request.images else _PREPARERS
         return Generation(service, await asyncio.wrap_future(workers.submit(service.prepare, request)), echo)
 
@@ -65,9 +65,9 @@ class Generation(AsyncRun):
         async for batch in super().batches():
             for choice, event in batch:
                 if isinstance(event, Finished):
-                    self._visit.finished.append((choice, event))
+                    self._exchange.finished.append((choice, event))
                 elif isinstance(event, Failed):
-                    self._visit.error = event.error.kind
+                    self._exchange.error = event.error.kind
             yield [(i, self._continuations[i].trim(event)) for i, event in batch] if self._continuations else batch
 
     async def replies(self, http: HttpRequest) -> list[Reply]:

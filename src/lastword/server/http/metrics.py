@@ -1,4 +1,4 @@
-"""Prometheus metrics, under llama-server's names where it has the same."""
+"""Prometheus metrics, under llama-server's names where llama-server has the same metric."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from prometheus_client.exposition import choose_encoder
 
 from lastword.core.events import Finished
 from lastword.engines import Engine
-from lastword.server.http.admission import Traffic, Visit
+from lastword.server.http.admission import Exchange, Traffic
 from lastword.server.http.routing import new_router
 
 router = new_router()
@@ -44,14 +44,16 @@ class Metrics:
         registry.register(self)
         ProcessCollector(registry=registry)
 
-    def count(self, route: str, visit: Visit, seconds: float) -> None:
-        """`route` is never the client's own path, which would let it add series without end."""
-        self._requests.labels(route, visit.status).inc()
+    def count(self, route: str, exchange: Exchange, seconds: float) -> None:
+        """`route` is never the client's own path, or a client could add series without end."""
+        self._requests.labels(route, exchange.status).inc()
         self._seconds.labels(route).observe(seconds)
-        for _, finished in visit.finished:
+        for _, finished in exchange.finished:
             self._add(finished)
-        if unfinished := visit.choices - len(visit.finished):
-            self._choices.labels("error" if visit.error not in ("", "disconnected") else "disconnected").inc(unfinished)
+        if unfinished := exchange.choices - len(exchange.finished):
+            self._choices.labels("error" if exchange.error not in ("", "disconnected") else "disconnected").inc(
+                unfinished
+            )
 
     def _add(self, finished: Finished) -> None:
         meter, totals = finished.meter, self._totals
@@ -79,7 +81,7 @@ class Metrics:
         yield gauge("llamacpp:n_tokens_max", "Tokens in the longest prompt with its reply", self._longest)
         yield gauge("llamacpp:requests_processing", "Choices that hold a slot", load.running)
         yield gauge("llamacpp:requests_deferred", "Places taken in the queue", load.waiting + traffic.preparing)
-        yield gauge("lastword_requests_in_flight", "HTTP requests, this one aside", len(traffic.visits) - 1)
+        yield gauge("lastword_requests_in_flight", "HTTP requests, this one aside", len(traffic.exchanges) - 1)
         yield gauge("lastword_engine_up", "1 while the engine can serve", not self._engine.failure)
 
 

@@ -14,12 +14,12 @@ from lastword.server.http import admission
 T = TypeVar("T")
 
 FEW_VALUES = 500
-"""So many messages are read, or log-probabilities written, in a few milliseconds."""
+"""This many messages are read, or log-probabilities written, in a few milliseconds."""
 _CHARACTERS_PER_VALUE = 256
-"""So much text takes no longer than one value."""
+"""This much text takes no longer than one value."""
 _SAMPLES = 16
 _WORKERS = ThreadPoolExecutor(4, "lastword-large")
-"""Apart from the threads that prepare requests, so that large bodies and replies delay only each other."""
+"""Separate from the threads that prepare requests, so that large bodies and replies delay only each other."""
 
 
 async def run(is_large: bool, work: Callable[[], T]) -> T:
@@ -46,14 +46,14 @@ def is_large_json(text: bytes) -> bool:
 
 
 def values_of(tokens: list[Token]) -> int:
-    """About how many log-probabilities these come with."""
+    """About how many log-probabilities these tokens carry."""
     if not tokens:
         return 0
     return len(tokens) * (1 + max(len(token.likeliest) for token in tokens[:: 1 + len(tokens) // _SAMPLES]))
 
 
 def are_large(replies: Iterable[Reply]) -> bool:
-    """Whether it takes long to write these as one response, which may repeat parts of the body."""
+    """Whether it takes long to write these replies as one response, which may repeat parts of the body."""
     values = 0
     for reply in replies:
         texts = reply.content, reply.reasoning, *(call.arguments for call in reply.calls)

@@ -14,7 +14,7 @@ from lastword.service import Service
 from lastword.wire.whole_text import read_json
 
 MAX_VALUES = 200_000
-"""In one body, beside a token id for each place in the context. Every thread waits while they are parsed."""
+"""The most JSON values in one body, plus one for each token of the context. Parsing them holds the GIL."""
 
 
 class _JsonRequest(Request):

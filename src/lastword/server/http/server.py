@@ -23,7 +23,7 @@ _SECONDS_FOR_ERRORS = 2
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TICKS_PER_SECOND = 10
 _FULL_COLLECTION_IDLE, _FULL_COLLECTION_BUSY = 10, 1000
-"""After how many collections of the middle generation the whole heap is due."""
+"""A full garbage collection is due after this many collections of the middle generation."""
 
 
 class Server(uvicorn.Server):
@@ -41,7 +41,7 @@ class Server(uvicorn.Server):
             log_level="warning",
             access_log=False,
             proxy_headers=False,  # Or any local client could choose its address in the log.
-            timeout_keep_alive=75,  # Longer than clients and proxies keep a connection, so none meets a closing one.
+            timeout_keep_alive=75,  # Longer than clients and proxies keep a connection, so they close it first.
             timeout_graceful_shutdown=round(self._policy.shutdown_timeout) + _SECONDS_FOR_ERRORS,
         )
         config.load()
@@ -49,13 +49,13 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     def take_over_collections(self) -> None:
-        """A collection of the whole heap stops every stream, so leave it for an idle moment if one comes."""
+        """A full garbage collection stalls every stream, so put it off until the server is idle, if possible."""
         gc.freeze()  # The vocabulary is large and permanent, so collections need not walk it.
         gc.set_threshold(*gc.get_threshold()[:2], _FULL_COLLECTION_BUSY)
         self._collects = True
 
     async def on_tick(self, counter: int) -> bool:
-        if self._collects and not self._traffic.visits and gc.get_count()[2] > _FULL_COLLECTION_IDLE:
+        if self._collects and not self._traffic.exchanges and gc.get_count()[2] > _FULL_COLLECTION_IDLE:
             gc.collect()
         # glibc keeps the freed pages between live blocks unless it is asked, so memory would creep up under load.
         if _GLIBC and counter % _TICKS_PER_SECOND == 0:
@@ -68,7 +68,7 @@ class Server(uvicorn.Server):
 
 
 class _Connection(AutoHTTPProtocol):  # type: ignore[valid-type, misc]
-    """Drops a client that stalls in its headers or stops reading. An application can see neither, nor end them.
+    """Drops a client that stalls in its headers or stops reading. An ASGI application cannot see either case.
 
     A stream writes its next batch only once the last has drained, so the timeout also bounds what can pile up.
     """

@@ -96,7 +96,7 @@ def _reasoning(text: str) -> dict[str, str]:
 
 
 def _logprobs(tokens: Iterable[Token]) -> dict[str, Any]:
-    return {"content": lazy_list([token for token in tokens if token.part == "content"], usage.odds)}
+    return {"content": lazy_list([token for token in tokens if token.part == "content"], usage.logprob_entry)}
 
 
 def _traced(choice: int, event: Token) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator
 from lastword.core.errors import RequestError
 from lastword.core.images import MEDIA_MARKER, Image
 from lastword.core.request import MAX_CHOICES, Request
-from lastword.wire.fields import GenerationFields, Likeliest, MixedText, as_a_list
+from lastword.wire.fields import GenerationFields, MixedText, NumTopLogprobs, as_a_list
 from lastword.wire.many import Many
 
 
@@ -33,8 +33,8 @@ class IllustratedPrompt(BaseModel):
 class CompletionBody(GenerationFields):
     prompt: Many[MixedText | IllustratedPrompt] = Field(min_length=1)
     n: int = Field(default=1, ge=1, le=MAX_CHOICES, validation_alias=AliasChoices("n", "n_cmpl"))
-    logprobs: Likeliest | None = None
-    n_probs: Likeliest = 0
+    logprobs: NumTopLogprobs | None = None
+    n_probs: NumTopLogprobs = 0
     return_tokens: bool = False
     echo: bool = False
     suffix: str = ""
@@ -52,7 +52,7 @@ class CompletionBody(GenerationFields):
         return self.n_probs or self.logprobs
 
     def requests(self) -> list[Request]:
-        """One for each prompt."""
+        """One request for each prompt."""
         if self.suffix:
             raise RequestError("suffix: filling in the middle of a text is not supported")
         if self.best_of > self.n:
@@ -72,7 +72,7 @@ class CompletionBody(GenerationFields):
             stream=self.stream,
             options=self,
         )
-        shared = self.addressed(shared)
+        shared = self.with_model(shared)
         return [
             prompt.applied_to(shared) if isinstance(prompt, IllustratedPrompt) else replace(shared, prompt=prompt)
             for prompt in self.prompt

@@ -30,8 +30,8 @@ _CONTINUATION_BYTES = range(0x80, 0xC0)
 
 
 @dataclass(frozen=True)
-class _Stretch:
-    """Some of one choice, or all of it."""
+class _Segment:
+    """A part of one choice's text, or all of it."""
 
     choice: int
     text: str
@@ -40,7 +40,7 @@ class _Stretch:
 
 
 class _Generations:
-    """One for each prompt. They run together, and their choices are numbered through."""
+    """A generation for each prompt. They run together, and their choices are numbered consecutively."""
 
     def __init__(self, each: list[Generation]) -> None:
         self._each = each
@@ -59,27 +59,27 @@ class _Generations:
         for generation in self._each:
             generation.cancel()
 
-    async def whole(self, http: HttpRequest, shaped: Callable[[list[_Stretch]], Any]) -> Response:
+    async def whole(self, http: HttpRequest, shaped: Callable[[list[_Segment]], Any]) -> Response:
         try:
             replies = [reply for generation in self._each for reply in await generation.replies(http)]
         finally:
             self.cancel()
-        choices = [_Stretch(index, reply.content, reply.tokens, reply.finished) for index, reply in enumerate(replies)]
+        choices = [_Segment(index, reply.content, reply.tokens, reply.finished) for index, reply in enumerate(replies)]
         return await offload.run(offload.are_large(replies), lambda: json_response(shaped(choices)))
 
-    async def stretches(self) -> AsyncIterator[_Stretch]:
+    async def segments(self) -> AsyncIterator[_Segment]:
         for index, generation in enumerate(self._each):
             async for batch in generation.batches():
                 for choice in dict.fromkeys(choice for choice, _ in batch):
-                    yield _stretch(index * generation.choices + choice, [e for own, e in batch if own == choice])
+                    yield _segment(index * generation.choices + choice, [e for own, e in batch if own == choice])
 
 
-def _stretch(choice: int, events: list[Event]) -> _Stretch:
+def _segment(choice: int, events: list[Event]) -> _Segment:
     if isinstance(last := events[-1], Failed):
         raise last.error
     text = "".join(event.text for event in events if isinstance(event, Content))
     tokens = [event for event in events if isinstance(event, Token)]
-    return _Stretch(choice, text, tokens, last if isinstance(last, Finished) else None)
+    return _Segment(choice, text, tokens, last if isinstance(last, Finished) else None)
 
 
 async def _events(chunks: AsyncIterator[Any], ending: bytes) -> AsyncIterator[bytes]:
@@ -101,7 +101,7 @@ async def completions(body: CompletionBody, service: TheService, http: HttpReque
 
 
 class _Choices:
-    """OpenAI's shape."""
+    """Writes choices in OpenAI's shape."""
 
     def __init__(self, body: CompletionBody, service: Service) -> None:
         self.head = {
@@ -117,33 +117,33 @@ class _Choices:
         self._characters = [0] * len(self._echoes)
         self._finished: dict[int, Finished] = {}
 
-    def whole(self, stretches: list[_Stretch]) -> dict[str, Any]:
-        choices = [self.choice(stretch) for stretch in stretches]
+    def whole(self, segments: list[_Segment]) -> dict[str, Any]:
+        choices = [self.choice(segment) for segment in segments]
         return self.head | {"choices": lazy_list(choices)} | self.usage() | self.extras()
 
-    def choice(self, stretch: _Stretch) -> dict[str, Any]:
-        if stretch.finished:
-            self._finished[stretch.choice] = stretch.finished
+    def choice(self, segment: _Segment) -> dict[str, Any]:
+        if segment.finished:
+            self._finished[segment.choice] = segment.finished
         choice = {
-            "index": stretch.choice,
-            "text": self._echoes.pop(stretch.choice, "") + stretch.text,
-            "logprobs": None if self._body.likeliest is None else self._logprobs(stretch),
-            "finish_reason": stretch.finished and stretch.finished.reason,
+            "index": segment.choice,
+            "text": self._echoes.pop(segment.choice, "") + segment.text,
+            "logprobs": None if self._body.likeliest is None else self._logprobs(segment),
+            "finish_reason": segment.finished and segment.finished.reason,
         }
-        return choice | ({"tokens": _ids(stretch.tokens)} if self._body.return_tokens else {})
+        return choice | ({"tokens": _ids(segment.tokens)} if self._body.return_tokens else {})
 
-    def _logprobs(self, stretch: _Stretch) -> dict[str, Any]:
+    def _logprobs(self, segment: _Segment) -> dict[str, Any]:
         offsets = []
-        for token in stretch.tokens:
+        for token in segment.tokens:
             give_way()
-            offsets.append(self._characters[stretch.choice])
-            self._characters[stretch.choice] += sum(byte not in _CONTINUATION_BYTES for byte in token.shown)
+            offsets.append(self._characters[segment.choice])
+            self._characters[segment.choice] += sum(byte not in _CONTINUATION_BYTES for byte in token.shown)
         return {
-            "tokens": lazy_list(stretch.tokens, lambda token: usage.own_odds(token)["token"]),
-            "token_logprobs": lazy_list(stretch.tokens, lambda token: usage.own_odds(token)["logprob"]),
-            "top_logprobs": lazy_list(stretch.tokens, _likeliest_by_text),
+            "tokens": lazy_list(segment.tokens, lambda token: usage.token_logprob(token)["token"]),
+            "token_logprobs": lazy_list(segment.tokens, lambda token: usage.token_logprob(token)["logprob"]),
+            "top_logprobs": lazy_list(segment.tokens, _likeliest_by_text),
             "text_offset": offsets,
-            "content": lazy_list(stretch.tokens, usage.odds),
+            "content": lazy_list(segment.tokens, usage.logprob_entry),
         }
 
     def _in_order(self) -> list[Finished]:
@@ -156,8 +156,8 @@ class _Choices:
         return usage.extras(self._in_order(), self._body.notes())
 
     async def chunks(self, generations: _Generations) -> AsyncIterator[dict[str, Any]]:
-        async for stretch in generations.stretches():
-            chunk = self.head | {"choices": [self.choice(stretch)]}
+        async for segment in generations.segments():
+            chunk = self.head | {"choices": [self.choice(segment)]}
             if len(self._finished) < len(self._characters):
                 yield chunk
             elif self._body.stream_options.include_usage:
@@ -169,7 +169,7 @@ class _Choices:
 
 def _likeliest_by_text(token: Token) -> dict[str, float]:
     """Parts of different characters are spelled alike, so the likeliest is written last."""
-    entry = usage.odds(token)
+    entry = usage.logprob_entry(token)
     return {one["token"]: one["logprob"] for one in (*reversed(entry["top_logprobs"]), entry)}
 
 
@@ -193,26 +193,26 @@ async def native_completion(body: CompletionBody, service: TheService, http: Htt
         raise RequestError("echo: only /v1/completions has it")
     generations = await _Generations.start(service, body)
     if body.stream:
-        chunks = (_native(stretch, body, service) async for stretch in generations.stretches())
+        chunks = (_native(segment, body, service) async for segment in generations.segments())
         return EventStream(_events(chunks, b""), generations.cancel)
 
-    def shaped(stretches: list[_Stretch]) -> Any:
-        results = [_native(stretch, body, service) for stretch in stretches]
+    def shaped(segments: list[_Segment]) -> Any:
+        results = [_native(segment, body, service) for segment in segments]
         return lazy_list(results) if len(results) > 1 else results[0]
 
     return await generations.whole(http, shaped)
 
 
-def _native(stretch: _Stretch, body: CompletionBody, service: Service) -> dict[str, Any]:
+def _native(segment: _Segment, body: CompletionBody, service: Service) -> dict[str, Any]:
     result = {
-        "index": stretch.choice,
-        "content": stretch.text,
-        "tokens": _ids(stretch.tokens) if body.return_tokens else [],
-        "stop": stretch.finished is not None,
+        "index": segment.choice,
+        "content": segment.text,
+        "tokens": _ids(segment.tokens) if body.return_tokens else [],
+        "stop": segment.finished is not None,
     }
     if body.likeliest is not None:
-        result["completion_probabilities"] = lazy_list(stretch.tokens, usage.odds)
-    if not (finished := stretch.finished):
+        result["completion_probabilities"] = lazy_list(segment.tokens, usage.logprob_entry)
+    if not (finished := segment.finished):
         return result
     ending = {
         "model": service.name,

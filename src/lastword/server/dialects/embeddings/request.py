@@ -15,9 +15,9 @@ from lastword.wire.fields import MixedText, as_a_list, notes_on_unknown
 from lastword.wire.many import Many
 
 MAX_INPUTS = 2048
-"""As at OpenAI."""
+"""The same limit as OpenAI's."""
 _CHARACTERS_PER_TOKEN = 64
-"""A text with more is refused without being tokenized."""
+"""A text with more characters for each token of the limit is refused without being tokenized."""
 
 
 class _Body(BaseModel):
@@ -68,7 +68,7 @@ class EmbeddingsBody(_Body):
     _one_input_or_many = field_validator("input", mode="before")(as_a_list)
 
     def tokens(self, vocabulary: Vocabulary, encoder: Encoder) -> list[list[int]]:
-        """Text is framed as the model expects. Where a client sends tokens, the frame is its own business."""
+        """Text gets the special tokens that the model expects. A list of token ids is used as it was sent."""
         inputs = []
         for index, given in enumerate(self.input):
             field, parts = f"input[{index}]", [given] if isinstance(given, str) else given
@@ -88,7 +88,7 @@ class RerankBody(_Body):
     query: str
     documents: Many[str] = Field(default=[], max_length=MAX_INPUTS)
     texts: Many[str] = Field(default=[], max_length=MAX_INPUTS)
-    """Text Embeddings Inference's name for them, which also asks for its form of reply."""
+    """Text Embeddings Inference's name for `documents`. Using it also selects that server's form of reply."""
     top_n: Annotated[StrictInt, Field(ge=0)] | None = None
     return_documents: bool = Field(default=False, validation_alias=AliasChoices("return_documents", "return_text"))
 

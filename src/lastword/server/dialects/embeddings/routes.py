@@ -23,7 +23,7 @@ from lastword.service import Service
 
 router = new_router()
 _FEW_NUMBERS = 20_000
-"""So many are written in a millisecond or two."""
+"""This many numbers are written in a millisecond or two."""
 _MOST_UNPOOLED_TOKENS = 16_384
 
 
@@ -42,20 +42,20 @@ async def _computed(
     body: EmbeddingsBody | RerankBody, embedder: Embedder, service: Service, http: HttpRequest
 ) -> tuple[list[Vectors], dict[str, Any]]:
     """Each input's vectors, and the fields of a reply that go around them."""
-    visit = admission.current.get()
-    is_long = len(visit.body or b"") > offload.FEW_VALUES
+    exchange = admission.current.get()
+    is_long = len(exchange.body or b"") > offload.FEW_VALUES
     inputs = await offload.run(is_long, lambda: body.tokens(service.vocabulary, embedder.encoder))
-    count = visit.embedded_tokens = sum(map(len, inputs))
+    count = exchange.embedded_tokens = sum(map(len, inputs))
     if embedder.encoder.pooling == "none" and count > _MOST_UNPOOLED_TOKENS:
         raise RequestError(f"input: without pooling, a request may have {_MOST_UNPOOLED_TOKENS} tokens, not {count}")
-    visit.traffic.check_open()
+    exchange.traffic.check_open()
     outcome, reasons = asyncio.wrap_future(embedder.submit(inputs)), []
 
     def stop(error: LastwordError) -> None:
         reasons.append(error)
         outcome.cancel()
 
-    visit.stops.append(stop)
+    exchange.stops.append(stop)
     watcher = asyncio.create_task(when_gone(http, lambda: stop(DisconnectedError("the client has disconnected"))))
     try:
         await asyncio.wait([outcome])
@@ -76,7 +76,7 @@ def _finished(vectors: Vectors, body: EmbeddingsBody, embedder: Embedder) -> Vec
 
 
 async def _written(results: list[Vectors], item: Callable[[int, Vectors], Any]) -> bytes:
-    """As a JSON array. Pydantic's encoder writes numbers several times as fast as Python's."""
+    """The results as a JSON array. Pydantic's encoder writes numbers several times as fast as Python's."""
 
     def encoded(index: int) -> bytes:
         give_way()

@@ -21,9 +21,9 @@ from lastword.wire.tool_definitions import Definition, MessagesTool, MessagesToo
 from lastword.wire.tools import Offer, with_tools
 
 SIGNATURE = "lastword:"
-"""Starts each signature. Reasoning that the client asked not to be shown follows it, and so comes back."""
+"""The prefix of each signature. Hidden reasoning is stored after it, so that the client sends the reasoning back."""
 _BILLING_HEADER = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
-"""Claude Code starts its system prompt with this line. It changes, and no prefix would be cached past it."""
+"""Claude Code starts its system prompt with this line. The line varies, which would defeat the prompt cache."""
 _IN_ROLE = {
     "system": ("text", "tool_addition", "tool_removal"),
     "user": ("text", "image", "document", "tool_result"),
@@ -167,7 +167,7 @@ class MessagesBody(BlocksBody):
                 reasoning_effort=self.output_config.effort,
             ),
         )
-        return with_tools(self.addressed(request), (Offer(tool, field) for field, tool in self._definitions().items()))
+        return with_tools(self.with_model(request), (Offer(tool, field) for field, tool in self._definitions().items()))
 
     def notes(self) -> list[str]:
         notes = super().notes()

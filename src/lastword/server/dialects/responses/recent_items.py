@@ -27,7 +27,7 @@ class RecentItems:
         self._owner = b""
 
     def for_owner(self, owner: bytes) -> RecentItems:
-        """The items of one API key. All keys share the room."""
+        """The items of one API key. All keys share one size limit."""
         items = copy(self)
         items._owner = owner
         return items

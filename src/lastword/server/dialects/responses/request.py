@@ -19,12 +19,12 @@ from lastword.wire.fields import (
     MAX_TOOLS,
     TEXT_AS_PART,
     Effort,
-    Likeliest,
+    NumTopLogprobs,
     SchemaValue,
     left_out,
     unsupported,
 )
-from lastword.wire.many import FIRST_FAULT, Many
+from lastword.wire.many import FAIL_FAST, Many
 from lastword.wire.tool_definitions import ResponsesTools, function_name
 from lastword.wire.tools import INPUT, AnyToolChoice, Offer, ToolChoice, offers, past_call, with_tools
 
@@ -148,8 +148,8 @@ class ResponsesBody(BlocksBody):
     tool_choice: AnyToolChoice = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     include: Many[str] = []
-    top_logprobs: Likeliest = 0
-    metadata: Annotated[dict[str, str], FIRST_FAULT] = {}
+    top_logprobs: NumTopLogprobs = 0
+    metadata: Annotated[dict[str, str], FAIL_FAST] = {}
     store: bool | None = None
     background: bool = False
     previous_response_id: str = ""
@@ -188,7 +188,7 @@ class ResponsesBody(BlocksBody):
             options=self.options(reasoning_effort=self.reasoning.effort),
             notes=notes,
         )
-        return self.tool_choice.applied_to(with_tools(self.addressed(request), self.offered))
+        return self.tool_choice.applied_to(with_tools(self.with_model(request), self.offered))
 
     def _recalled(self, recent: RecentItems) -> tuple[list[Message], tuple[str, ...]]:
         """The input with each reference replaced by its item, and a note if any of those is gone."""

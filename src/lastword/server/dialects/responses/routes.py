@@ -87,7 +87,7 @@ class _Writer(BlockWriter):
         self._recent = recent
         self._notes = body.notes()
         offered = (offer.definition for offer in body.offered)
-        self._tools = {tool.function: tool for tool in offered if tool.is_the_clients}
+        self._tools = {tool.function: tool for tool in offered if tool.is_client_tool}
         self._numbers = itertools.count()
         self._item: Json = {}
         self._input = InputReader()
@@ -134,7 +134,9 @@ class _Writer(BlockWriter):
                 yield self._about(block, "reasoning_text.delta", delta=text)
             case "message":
                 fresh, self._tokens_sent = self.tokens[self._tokens_sent :], len(self.tokens)
-                yield self._about(block, "output_text.delta", delta=text, logprobs=lazy_list(fresh, usage.odds))
+                yield self._about(
+                    block, "output_text.delta", delta=text, logprobs=lazy_list(fresh, usage.logprob_entry)
+                )
             case "function_call":
                 yield self._about(block, "function_call_arguments.delta", delta=text)
             case "custom_tool_call" if more := self._input.feed(text):
@@ -149,7 +151,7 @@ class _Writer(BlockWriter):
             case "message":
                 if self._tokens_sent < len(self.tokens):
                     yield from self.grown(block, "")
-                logprobs = lazy_list(self.tokens.copy(), usage.odds)
+                logprobs = lazy_list(self.tokens.copy(), usage.logprob_entry)
                 item["content"] = [_part(block, logprobs)]
                 yield self._about(block, "output_text.done", text=block.text, logprobs=logprobs)
             case "function_call":

@@ -1,4 +1,4 @@
-"""All of a request but its prompt, and the way to read its answer."""
+"""Build a request for each prompt from one schema and one set of fields, and parse each reply."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from lastword.grammar.limits import room_to_recurse
 from lastword.library.answers import Answer, T, answer_of
 from lastword.library.keywords import Fields, Images, Prompt, read_fields, read_prompt
 from lastword.library.python_types import PythonType
-from lastword.library.tools import toolbox
+from lastword.library.tools import parse_tools
 
 
-class Form(Generic[T]):
+class RequestBuilder(Generic[T]):
     def __init__(self, schema: type[T] | Mapping[str, Any] | None, fields: Fields) -> None:
         with room_to_recurse:
-            definitions, self._readers = toolbox(fields.get("tools") or ())
+            definitions, self._readers = parse_tools(fields.get("tools") or ())
             self.shared = read_fields({**fields, "tools": definitions})
         self._parse: Callable[[str], Any] = str
         if schema is not None:

@@ -1,4 +1,4 @@
-"""What every request passes before it meets its route, cheapest check first."""
+"""The checks that every request must pass before it is routed, cheapest first."""
 
 from __future__ import annotations
 
@@ -11,34 +11,36 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from lastword.core.errors import DisconnectedError, LastwordError, TooLargeError, TooSlowError
 from lastword.server.http import admission
 from lastword.server.http.access import Access
-from lastword.server.http.admission import Visit
+from lastword.server.http.admission import Exchange
 from lastword.server.http.errors import error_body, error_response
 from lastword.server.http.generation import sse
 from lastword.server.http.policy import Policy
 
 
-class Gate:
+class RequestChecks:
     def __init__(self, app: ASGIApp, access: Access, policy: Policy) -> None:
         self._app = app
         self._access = access
         self._policy = policy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = admission.current.get()
+        exchange = admission.current.get()
         try:
-            visit.owner = self._access.check(scope)
+            exchange.owner = self._access.check(scope)
             if scope["method"] == "POST":
-                visit.body = await self._read(visit, scope, receive)
-                visit.traffic.reserve(visit, 1)
-                receive = _replaying(visit.body, receive)
+                exchange.body = await self._read(exchange, scope, receive)
+                exchange.traffic.reserve(exchange, 1)
+                receive = _replaying(exchange.body, receive)
             await self._app(scope, receive, send)
         except LastwordError as error:
-            await self._refuse(visit, error, scope, receive, send)
+            await self._refuse(exchange, error, scope, receive, send)
         except Exception as crash:
-            visit.crash = crash
-            await self._refuse(visit, LastwordError("an internal error; the server's log has it"), scope, receive, send)
+            exchange.crash = crash
+            await self._refuse(
+                exchange, LastwordError("an internal error; the server's log has it"), scope, receive, send
+            )
 
-    async def _read(self, visit: Visit, scope: Scope, receive: Receive) -> bytes:
+    async def _read(self, exchange: Exchange, scope: Scope, receive: Receive) -> bytes:
         body, more = bytearray(), True
         self._check_size(int(Headers(scope=scope).get("content-length", 0)))
         try:
@@ -49,7 +51,7 @@ class Gate:
                         raise DisconnectedError("the client has disconnected")
                     part, more = message.get("body", b""), message.get("more_body", False)
                     self._check_size(len(body) + len(part))
-                    visit.traffic.hold(visit, len(part))
+                    exchange.traffic.hold(exchange, len(part))
                     body += part
         except TimeoutError:
             raise TooSlowError(f"the body did not arrive within {self._policy.timeout:g} seconds") from None
@@ -59,17 +61,19 @@ class Gate:
         if size > self._policy.max_body_mib << 20:
             raise TooLargeError(f"the body is larger than {self._policy.max_body_mib} MiB")
 
-    async def _refuse(self, visit: Visit, error: LastwordError, scope: Scope, receive: Receive, send: Send) -> None:
-        if visit.status:
-            visit.error = error.kind
-            if visit.streams:
+    async def _refuse(
+        self, exchange: Exchange, error: LastwordError, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        if exchange.status:
+            exchange.error = error.kind
+            if exchange.streams:
                 await send({"type": "http.response.body", "body": sse(error_body(error, scope["path"]), "error")})
             return
         response = error_response(error, scope["path"])
         await send({"type": "http.response.start", "status": error.status, "headers": response.raw_headers})
         await send({"type": "http.response.body", "body": response.body, "more_body": True})
         # Closing a socket with unread data resets it, and the client would never see the response.
-        if visit.body is None and Headers(scope=scope).get("connection", "").lower() == "close":
+        if exchange.body is None and Headers(scope=scope).get("connection", "").lower() == "close":
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._policy.timeout):
                     while (await receive()).get("more_body"):
