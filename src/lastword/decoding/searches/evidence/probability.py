@@ -30,11 +30,12 @@ _DEEPEST_OTHER_FORK = 2
 """Tokens. Further on, it would only write the same free text again, a pass for each token."""
 MOST_FORKS = 16
 """For one value."""
+_FORKS_AT_ONCE = 6
 
 Shares = dict[int, float]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Fork:
     """A token that leaves the value undecided."""
 
@@ -82,7 +83,6 @@ class _Unexplored(NamedTuple):
     """The tokens between step `at` and the fork."""
     fork: _Fork
 
-    @property
     def matters(self) -> bool:
         is_between_labels = self.fork.candidates.is_exhaustive and self.fork.candidates.read > 1
         return self.probability >= (LEAST_LABEL_FORK if is_between_labels else LEAST_OTHER_FORK)
@@ -156,22 +156,21 @@ class Estimator:
         )
 
     def _follow(self, waiting: list[_Unexplored], most: int) -> Searching[None]:
-        """Explore the likeliest forks together. Half of the branches that are left are kept for deeper forks."""
-        while most and (
-            waiting := sorted((each for each in waiting if each.matters), key=lambda each: -each.probability)
-        ):
-            count = (most + 1) // 2
-            chosen, waiting = waiting[:count], waiting[count:]
-            exploring = [(each, *found) for each in chosen if (found := self._branch(each))]
-            most -= len(exploring)
-            outcomes = (yield [branch for _, branch, _ in exploring]) if exploring else []
-            for (each, branch, candidates), outcome in zip(exploring, outcomes, strict=True):
-                assert outcome.distribution
-                each.fork.outcome = node = self._node(candidates, outcome.distribution)
-                if candidates.is_exhaustive or len(each.before) + 1 < _DEEPEST_OTHER_FORK:
-                    waiting += [
-                        _Unexplored(each.probability * fork.share, each.at, branch.force, fork) for fork in node.forks
-                    ]
+        """Explore `most` forks, the likeliest first. The next few are run ahead of their turn, to share a pass."""
+        ready: dict[_Fork, tuple[_Node, tuple[int, ...]]] = {}
+        while most and (waiting := sorted(filter(_Unexplored.matters, waiting), key=lambda each: -each.probability)):
+            if waiting[0].fork not in ready:
+                unready = [each for each in waiting[: min(most, _FORKS_AT_ONCE)] if each.fork not in ready]
+                found = [(each.fork, *pair) for each in unready if (pair := self._branch(each))]
+                outcomes = (yield [branch for _, branch, _ in found]) if found else []
+                for (fork, branch, candidates), outcome in zip(found, outcomes, strict=True):
+                    assert outcome.distribution
+                    ready[fork] = self._node(candidates, outcome.distribution), branch.force
+            probability, at, before, fork = waiting.pop(0)
+            if fork in ready:
+                (fork.outcome, tokens), most = ready[fork], most - 1
+                if fork.candidates.is_exhaustive or len(before) + 1 < _DEEPEST_OTHER_FORK:
+                    waiting += [_Unexplored(probability * each.share, at, tokens, each) for each in fork.outcome.forks]
 
     def _branch(self, unexplored: _Unexplored) -> tuple[Branch, Candidates] | None:
         """To the model's next choice after a fork. None if the tokens that the grammar forces decide the value."""
