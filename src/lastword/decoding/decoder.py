@@ -63,7 +63,7 @@ class Decoder:
         self._sampler.adjust(logits, transcript.tokens, self._sampled.take())
         self.prepare()
         wish = self._wish(logits)
-        if wish and (action := _first(rule.before_choice(wish) for rule in self._rules.all)):
+        if wish and (action := _first(rule.before_choice(wish) for rule in self._rules.having("before_choice"))):
             self._act(action, otherwise=partial(self._sample_and_commit, logits.copy(), wish, own))
             return None
         return self._sample(logits, wish, own)
@@ -98,7 +98,9 @@ class Decoder:
 
     def _run_on(self) -> None:
         """Do all that needs no logits."""
-        while (action := _first(rule.after_token() for rule in self._rules.all)) and self._apply(action, self._run_on):
+        while (action := _first(rule.after_token() for rule in self._rules.having("after_token"))) and self._apply(
+            action, self._run_on
+        ):
             pass
 
     # The parts of the step. An engine that samples for itself uses the public ones too.
@@ -113,15 +115,15 @@ class Decoder:
         return mask
 
     def banned(self) -> list[int]:
-        return [token for rule in self._rules.all for token in rule.banned()]
+        return [token for rule in self._rules.having("banned") for token in rule.banned()]
 
     def vetoes(self, token: int) -> bool:
-        return any(rule.vetoes(token) for rule in self._rules.all)
+        return any(rule.vetoes(token) for rule in self._rules.having("vetoes"))
 
     def intercepts(self, token: int) -> bool:
         """Show the rules a token that the model has written. True if one of them has acted in its place."""
         wish = Wish(token, self.transcript.refuses(token))
-        if action := _first(rule.before_choice(wish) for rule in self._rules.all):
+        if action := _first(rule.before_choice(wish) for rule in self._rules.having("before_choice")):
             self._act(action, otherwise=lambda: None)
         return action is not None
 
@@ -186,7 +188,7 @@ class Decoder:
     def _append(self, pick: Pick, origin: Origin) -> None:
         self._mask = None
         self.transcript.append(pick, origin)
-        for rule in self._rules.all:
+        for rule in self._rules.having("appended"):
             rule.appended()
 
     def _rewind(self, size: int) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastword.decoding.sampler import Ids, Logits, Mask, top
+from lastword.decoding.sampler import Logits, Mask, top
 
 _NEGLIGIBLE = 20.0
 """Logits below the best token that is allowed."""
@@ -28,13 +28,15 @@ def distribution_of(logits: Logits, mask: Mask, chosen: int | None = None) -> Di
     """`chosen` is kept however unlikely it is."""
     best = mask.best(logits)
     is_notable = logits > logits[best] - _NEGLIGIBLE
-    is_notable[[] if chosen is None else chosen] = True
-    ids = np.flatnonzero(is_notable)
-    is_allowed = mask.holds(ids)
+    if chosen is not None:
+        is_notable[chosen] = True
+    ids = is_notable.nonzero()[0]
+    scores, is_allowed = logits[ids], mask.holds(ids)
     allowed, forbidden = ids[is_allowed], ids[~is_allowed]
-    kept = allowed[top(logits[allowed], _MOST_KEPT[mask.is_wide])].tolist() + ([] if chosen is None else [chosen])
-    wished = forbidden[top(logits[forbidden], _MOST_FORBIDDEN)].tolist()
-    shares, of_all = _shares(logits, [best, *kept], allowed), _shares(logits, [best, *wished], ids)
+    allowed_scores = scores[is_allowed]
+    kept = [best, *allowed[top(allowed_scores, _MOST_KEPT[mask.is_wide])].tolist(), best if chosen is None else chosen]
+    wished = forbidden[top(scores[~is_allowed], _MOST_FORBIDDEN)].tolist()
+    shares, of_all = _shares(logits, kept, allowed_scores), _shares(logits, [best, *wished], scores)
     return Distribution(shares, {token: of_all[token] for token in wished}, of_all[best] / shares[best])
 
 
@@ -43,8 +45,8 @@ def logprob_of(logits: Logits, token: int) -> float:
     return float(logits[token] - best - np.log(np.exp(logits[logits >= best - _NEGLIGIBLE] - best).sum()))
 
 
-def _shares(logits: Logits, tokens: list[int], among: Ids) -> dict[int, float]:
-    scores = logits[among]
+def _shares(logits: Logits, tokens: list[int], scores: Logits) -> dict[int, float]:
+    """Of each token, among those that have `scores`."""
     best = scores.max()
     shares = np.exp(logits[tokens].astype(np.float64) - best) / np.exp(scores - best).sum(dtype=np.float64)
     return dict(zip(tokens, shares.tolist(), strict=True))

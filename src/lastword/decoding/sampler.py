@@ -66,7 +66,7 @@ class Mask:
         return self._ids
 
     def holds(self, tokens: Ids) -> NDArray[np.bool_]:
-        return np.asarray(np.frombuffer(bytes(self._bits), np.uint8)[tokens >> 3] >> (tokens & 7) & 1, np.bool_)
+        return np.asarray(np.unpackbits(np.frombuffer(self._bits, np.uint8), bitorder="little").take(tokens), np.bool_)
 
     def only(self, tokens: Iterable[int]) -> Mask:
         """A mask of the same size that allows just these tokens."""
@@ -120,6 +120,8 @@ def _candidates(scores: Logits, count: int) -> Ids:
             in_table = np.arange(0, _TABLE_ROWS * width, width)[:, None] + (maxima >= floor).nonzero()[0]
             ids: Ids = np.concatenate((in_table.ravel(), np.arange(_TABLE_ROWS * width, len(scores))))
             return ids.compress(scores[ids] >= floor)
+    if len(scores) > 4 * count and (floor := np.partition(scores, -count)[-count]) > -np.inf:
+        return np.flatnonzero(scores >= floor)
     return np.flatnonzero(scores != -np.inf)
 
 

@@ -146,7 +146,7 @@ class Scheduler:
                     sequence.align(self._slots)
 
     def _plan(self, ready: list[Sequence]) -> tuple[Work, ScratchWork]:
-        scratch_work = self._scratch.plan(ready)
+        scratch_work = self._scratch.plan(ready) if self._scratch.used else []
         feeding = [sequence for sequence in ready if sequence.has_cells_to_feed]
         beside_streams = self._share.wants_short_passes(self._running)
         work = self._batcher.plan(feeding, beside_streams, [run for _, run in scratch_work])
@@ -179,7 +179,7 @@ class Scheduler:
                 self._send_away(sequence, [row.copy() for row in rows[sequence]])
             else:
                 self._attempt(sequence, self._advance, sequence, rows[sequence], overlaps)
-        for parent in dict.fromkeys(scratch.parent for scratch, _ in scratch_work if scratch.parent not in rows):
+        for parent in {scratch.parent for scratch, _ in scratch_work if scratch.parent not in rows}:
             parent.clock_pass()
             self._attempt(parent, self._advance, parent, [], overlaps)
 

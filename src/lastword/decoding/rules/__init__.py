@@ -23,6 +23,7 @@ class Rules:
     def __init__(self, transcript: Transcript) -> None:
         task = transcript.task
         self._endings = Endings(transcript)
+        self._by_hook: dict[str, list[Rule]] = {}
         self.guards = Guards(transcript)
         self.budget = ReasoningBudget(transcript)
         self.retries = Retries(transcript)
@@ -46,17 +47,23 @@ class Rules:
         ]
         """In the order in which they are asked: what takes text back, what ends the turn, and what adds to it."""
 
+    def having(self, hook: str) -> list[Rule]:
+        """The rules that override a hook. Between two passes the processor's caches are cold, and each call counts."""
+        if hook not in self._by_hook:
+            self._by_hook[hook] = [rule for rule in self.all if getattr(type(rule), hook) is not getattr(Rule, hook)]
+        return self._by_hook[hook]
+
     @property
     def hold(self) -> int | None:
-        return min((hold for rule in self.all if (hold := rule.hold) is not None), default=None)
+        return min((hold for rule in self.having("hold") if (hold := rule.hold) is not None), default=None)
 
     def narrow(self, logits: Logits, mask: Mask) -> Mask:
-        for rule in self.all:
+        for rule in self.having("narrow"):
             mask = rule.narrow(logits, mask)
         return mask
 
     def steer(self, wish: Wish, logits: Logits, mask: Mask) -> Mask:
-        for rule in self.all:
+        for rule in self.having("steer"):
             mask = rule.steer(wish, logits, mask)
         return mask
 
