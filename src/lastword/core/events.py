@@ -92,18 +92,23 @@ class Field:
     call: int | None
     pointer: str
     p: float | None = None
-    """The model's probability of this value, among those that the constraint allows there. It needs `confidence`."""
+    """The model's probability of this value, among those that the constraint allows there. It needs `confidence`.
+
+    Where there is a `wanted`, it is the probability of that text.
+    """
     alternatives: tuple[Alternative, ...] = ()
     """For an enum or a boolean: its values, likeliest first."""
     overruled: bool = False
-    """The model mostly wanted something that the constraint forbids."""
+    """The value is not plainly what the model wrote: the schema excluded that, or it has several readings."""
     closed: bool = False
     """It was written or cut in order to end the answer."""
     source: Source | None = None
+    wanted: str | None = None
+    """The model's own text, if the answer has it in another spelling or has another value."""
 
     def as_json(self) -> dict[str, Any]:
         entry = {"choice": self.choice, "call": self.call, "pointer": self.pointer, "p": self.p}
-        entry |= {"overruled": None if self.p is None else self.overruled, "closed": self.closed}
+        entry |= {"overruled": self.overruled, "closed": self.closed, "wanted": self.wanted}
         parts = {
             "alternatives": [each._asdict() for each in self.alternatives] or None,
             "source": self.source and self.source._asdict(),
@@ -126,7 +131,7 @@ class Finished:
     context_full: bool = False
     """The reply was cut by the end of the context, before its own token limit."""
     fields: tuple[Field, ...] | None = None
-    """With `confidence`, all of them. Otherwise the quotes, if the request has any."""
+    """With `confidence`, all of them. Otherwise the quotes and the values that were respelled or overruled, if any."""
 
 
 @dataclass(frozen=True, slots=True)

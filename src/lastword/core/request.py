@@ -81,6 +81,9 @@ class Options(BaseModel):
     on_length: Literal["cut", "close"] = Field(
         default="cut", description="at the token limit, stop there or steer to a valid answer within it"
     )
+    on_conflict: Literal["error", "nearest"] = Field(
+        default="error", description="if the schema excludes a number or date of the messages, fail or take the nearest"
+    )
     extra_keys: Literal["omit", "allow"] = Field(
         default="omit", description="whether an object may get keys that its schema neither lists nor forbids"
     )
