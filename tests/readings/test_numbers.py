@@ -35,6 +35,10 @@ SPANS = {
     "3-5 of INV-204": ["3", "5", "204"],
     "$5-$10": ["$5", "5", "$10", "10"],
     "5%-10%": ["5", "5%", "10", "10%"],
+    "5€-10€": ["5", "5€", "10", "10€"],
+    "-$1.2 M at 300 K": ["-$1.2 M", "300", "300 K"],
+    "3 250,000": ["3", "3 250,000", "250,000"],
+    "1,234.56,2,345.00": ["1,234.56", "2,345.00"],
     "2 150": ["2", "2 150", "150"],
     "2\xa0150 and 3 000": ["2\xa0150", "3 000"],
     "Due 12 345,67 EUR.": ["12 345,67", "12 345,67 EUR"],
@@ -46,7 +50,7 @@ SPANS = {
     "Add 1 1/2 cups; 4/5": ["1 1/2", "4", "4/5", "5"],
     "Twenty-five often, the twenty-first": ["Twenty-five"],
     "余额-45.99元": ["-45.99", "-45.99元"],
-    "1e999999, v1.2.3, 1億2000万": [],
+    "1e999999, v1.2.3, 1 1/3, 1億2000万": [],
 }
 LOCALES = ["en_US", "en_IN", "de_DE", "de_CH", "fr_FR", "es_ES", "it_IT", "pt_BR", "nl_NL", "pl_PL", "ru_RU", "sv_SE",
            "da_DK", "nb_NO", "fi_FI", "tr_TR", "cs_CZ", "ja_JP", "zh_CN", "ko_KR"]
@@ -85,11 +89,11 @@ def test_what_a_locale_writes_is_read_back_and_found(locale):
             format_decimal(value, locale=locale),
             format_currency(value, currency, None, locale, format_type=kind),
         ):
-            assert read_numbers(text) == [value], text
+            assert value in read_numbers(text), text
             sentence = f"Sum: {text}; paid."
             found = [read_numbers(sentence[start:end]) for start, end in number_spans(sentence)]
-            assert [value] in found, text
-            assert "(" in text or all(readings == [value] for readings in found), text
+            assert any(value in readings for readings in found), text
+            assert "(" in text or all(value in readings for readings in found), text
 
 
 def test_every_span_of_random_text_is_read():

@@ -37,19 +37,22 @@ _DATES = [
     ),
     rf"{_START}(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d){_END}",
     rf"{_START}{_YEAR} ?[年년] ?(?P<month>\d\d?) ?[月월] ?(?P<day>\d\d?) ?[日일号]",
-    rf"{_START}{_DAY}\.?(?: day of | of | de |[ /-])?{_MONTH}\.?(?: del? |, |[ /-])?'?(?P<year>[12]\d{{3}}|(?<!, )\d\d){_END}",
+    rf"{_START}{_DAY}\.?(?: day of | of | de |[ /-])?{_MONTH}\.?(?: del? |, |[ /-])?'?"
+    rf"(?P<year>[12]\d{{3}}|(?<!, )\d\d){_END}",
     rf"{_MONTH}\.?(?: the |  ?|[/-]){_DAY}(?:, ?|[ /-])(?P<year>[12]\d{{3}}|(?<=[/-])\d\d|'\d\d){_END}",
     rf"{_START}{_YEAR}\.?[ /-]{_MONTH}\.?[ /-]{_DAY}{_END}",
 ]
 _TIME = rf"""(?:(?<!{LETTER})(?P<named>(?:12[ ])?(?:{"|".join(_HOURS)}))(?!{LETTER})
   | (?:(?P<lead>\b(?:klo?|godz)\.?|[上下]午|午[前後]|오[전후])[ ]?)?(?P<iso>(?<=\dT))?{_START}(?P<hour>\d\d?)
     (?: (?(iso):?|(?P<mark>[:.]))(?P<minute>\d\d)(?:(?(iso):?|(?P=mark))(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?
-      | [ ]?(?P<unit>h(?!{LETTER})|[時时点시])(?:[ ]?(?P<minutes>\d\d(?!\d)|\d(?=[分분]))[分분]?(?:[ ]?(?P<seconds>\d\d?)[秒초])?)?
+      | [ ]?(?P<unit>h(?!{LETTER})|[時时点시])
+        (?:[ ]?(?P<minutes>\d\d(?!\d)|\d(?=[分분]))[分분]?(?:[ ]?(?P<seconds>\d\d?)[秒초])?)?
     )?{_END}(?!半)
-    (?:[ ]?(?P<half>[ap])(?:\.[ ]?m\.|\.?m(?!{LETTER})))?
+    # After 15:30, `am` is German for `on`.
+    (?:[ ]?(?!(?<=(?:1[3-9]|2\d)[:.]\d\d[ ])am)(?P<half>[ap])(?:\.[ ]?m\.|\.?m(?!{LETTER})))?
     (?:[ ]?(?P<word>uhr|uur|o'clock|hrs|h)(?!{LETTER}))?
 )
-(?:[ ]?(?P<zone>{"|".join(_ZONES)})(?!{LETTER}))?
+(?:[ ]?(?P<zone>(?-i:{"|".join(_ZONES)})|utc|gmt|(?<=\d)z)(?!{LETTER}))?
 # Without a zone, seconds, a T or a space before it, a hyphen makes a range, as in 10:00-11:00.
 (?:(?P<sign>[ ]?\+|[ ]-|(?(zone)-|(?(second)-|(?(iso)-|(?!)))))
    (?P<ahead>(?(zone)\d\d?|\d\d))(?::?(?P<ahead_minutes>[0-5]\d))?{_END}(?![ ]?[ap]m))?"""

@@ -50,7 +50,7 @@ def _amount() -> re.Pattern[str]:
     code = rf"(?=[A-Z]{{3}})(?:{'|'.join(sorted(list_currencies()))})"
     before = rf"(?:{code} ?|[A-Z]{{1,3}})?{_SYMBOL}|{code}|(?:{_SHORT_CURRENCY})\.?"
     after = (
-        rf"[A-Z]{{0,3}}{_SYMBOL}(?!\d)(?: ?(?:{code}|US|CA)\b)?|[元円원]"
+        rf"[A-Z]{{0,3}}{_SYMBOL}(?!\d)(?: ?(?:{code}|US|CA|AU|GB)\b)?|[元円원]"
         rf"|(?:{code}|{_SHORT_CURRENCY}|(?i:{_CURRENCY_WORD}))(?!{LETTER})"
     )
     scale = "|".join(name + rf"(?!{LETTER})" * (name < "\u2e80") for name in sorted(_SCALES, key=len, reverse=True))
@@ -129,16 +129,13 @@ def _shift(value: Decimal, power: int) -> Decimal:
     return Decimal(f"{Decimal(f'{value:f}e{power}'):f}") if power else value
 
 
-def _is_unit(found: re.Match[str]) -> bool:
-    """Whether what looks like a scale is metres or bits."""
-    return found["scale"] in ("m", "b") and not (found["before"] or found["after"])
-
-
 def read_numbers(text: str, decimal_comma: bool = False) -> list[Decimal]:
     """All readings of the whole text, likeliest first. `decimal_comma` says that its document writes one."""
     text = re.sub(r"^([-+]) ", r"\1", tidy(text)).removesuffix(".")
     found = _amount().match(text)
-    if not found or found.end("tail") < len(text) or _is_unit(found):
+    if not found or found.end("tail") < len(text):
+        return []
+    if found["scale"] in ("m", "b") and not (found["before"] or found["after"]):  # Metres or bits.
         return []
     signs = "".join(found[name] or "" for name in ("open", "sign", "inner", "early", "late")).lower()
     percent = found["percent"] or found["before"] == "%"
@@ -165,8 +162,10 @@ def _variants(found: re.Match[str]) -> Iterator[tuple[int, int]]:
     starts = {found.start("sign" if found["sign"] else "before" if found["before"] else "body")}
     if found["before"] and not found["sign"]:
         starts.add(found.start("inner" if found["inner"] else "body"))
+    if found["inner"] == "-" and found["before"] == found["after"]:  # A range, as in `5€-10€`.
+        starts = {found.start("body")}
     ends = {found.end(), found.end("after")} - {-1}
-    if _is_unit(found) or (found["scale"] and found.string[found.end() - 2] == " " and len(starts) == 1):
+    if found["scale"] and not (found["before"] or found["after"]) and re.search(r"( [a-zA-Z]|\d[mb])$", found[0]):
         ends.add(found.end("body"))  # In `300 K`, the letter may be a unit.
     for mark in ("early", "late"):
         if found[mark] == "-" and not signed:
@@ -178,27 +177,41 @@ def _variants(found: re.Match[str]) -> Iterator[tuple[int, int]]:
     return ((start, end) for start in starts for end in ends)
 
 
+def _is_simple(found: re.Match[str]) -> bool:
+    """Whether all variants are sure to be readable. Most are, and reading each takes twice as long."""
+    digits, extras = (
+        found["digits"],
+        found.group("open", "inner", "exponent", "dash", "scale", "percent", "early", "late"),
+    )
+    if not digits or len(digits) > 80 or any(extras) or found["before"] == "%" or len(found["sign"] or "") > 1:
+        return False
+    return bool(_POINT.fullmatch(digits) or _COMMA.fullmatch(digits))
+
+
 def _in_doubt(written: str) -> bool:
-    """Whether a readable number may also be several, as `2 150` and the score `4/5` may."""
-    return bool(re.fullmatch(r"\d+(?: [1-9]\d\d)+(?:\.\d+)?|\d+/(?!(?:2|4|8|16)$)\d+", written))
+    """Whether a number may also be several, as `2 150` and the score `4/5` may."""
+    return bool(re.fullmatch(r"\d+(?: [1-9]\d\d)+(?:\.\d+|(?:,\d{3})+(?:\.\d+)?)?|\d+/(?!(?:2|4|8|16)$)\d+", written))
 
 
 def number_spans(text: str) -> list[tuple[int, int]]:
     """The spans that `read_numbers` reads and that cut no number, in order."""
     readable = cache(lambda written: bool(read_numbers(written)))
     spans: set[tuple[int, int]] = set()
-    flat, apart = plain(text), list(plain(text))
+    flat = plain(text)
+    apart = list(flat)
     for second in (False, True):
         for found in _amount().finditer(flat):
             body, (start, end) = found["body"], found.span("body")
-            if found[0] == body and not found["tail"] and len(body) < 100 and _POINT.fullmatch(found["digits"] or "?"):
-                good = [(start, end)] if not found["exponent"] or readable(body) else []
-            else:
-                good = [(left, right) for left, right in _variants(found) if readable(flat[left:right])]
+            if found[0].isdecimal() and not found["tail"] and len(body) <= 80:
+                spans.add((start, end))
+                continue
+            simple = _is_simple(found)
+            good = [(left, right) for left, right in _variants(found) if simple or readable(flat[left:right])]
             spans.update(good)
             # The second pass reads the parts of what may be a row of numbers, as in `1,2,3`.
-            if not second and not found["words"] and (not good or _in_doubt(text[start:end])):
-                apart[start:end] = re.sub("[ /]" if " " in body else "[,/]", "\n", body)
-        if flat == (flat := "".join(apart)):
+            if not second and ((found["digits"] and not good) or _in_doubt(text[start:end])):
+                apart[start:end] = re.sub(" " if " " in body else r"/|,(?!\d{3}\.)", "\n", body)
+        if "".join(apart) == flat:
             break
+        flat = "".join(apart)
     return sorted(spans)
