@@ -27,7 +27,7 @@ def measure(path: Path, settings: Settings) -> Needs:
         largest = settings.pool_size(model.trained_length())
         sizes = min(settings.fit.least_context, largest), largest
         caches, works = zip(
-            *(_buffers(model, parameters.for_generating(model, settings, size)) for size in sizes), strict=True
+            *(_buffers(model, parameters.for_generating(model.handle, settings, size)) for size in sizes), strict=True
         )
         num_layers = llama_cpp.llama_model_n_layer(model.handle)
         num_unused = llama_cpp.llama_model_n_layer_nextn(model.handle)
@@ -49,7 +49,7 @@ def measure_head(path: Path, settings: Settings, largest: int) -> Needs:
         _weightless(file.path, settings.for_draft(largest)) as head,
     ):
         for size in sizes:
-            with _context(model, parameters.for_generating(model, settings, size)) as target:
+            with _context(model, parameters.for_generating(model.handle, settings, size)) as target:
                 cache, work = _buffers(head, parameters.for_head(settings, size, target))
             buffers.append((0 if file.kind == "assistant" else cache, work))
         first_layer = llama_cpp.llama_model_n_layer(model.handle)
