@@ -21,7 +21,7 @@ TEXT = JsonSchema({"type": "object", "properties": {"text": {"type": "string"}},
 CHOICES = JsonSchema({"type": "array", "items": {"enum": ["north", "south", 1, 2]}, "minItems": 500})
 
 facts = LoadedModel(Path(sys.argv[1]), weights=False).facts
-service = Service(SimpleNamespace(facts=facts, context_size=1 << 20, jumps=True, close=None))
+service = Service(SimpleNamespace(facts=facts, context_size=1 << 20, gives_logits=True, close=None))
 gc.freeze()  # As the server does.
 random = np.random.default_rng(0)
 rows = random.normal(0, 2, (64, len(facts.vocabulary))).astype(np.float32)

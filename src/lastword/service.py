@@ -96,6 +96,7 @@ class Service:
             self.defaults = Options.model_validate({**engine.facts.sampling, **(defaults or {})})
         except ValidationError as error:
             raise SetupError(f"{self.name}: override its sampling default {explain(error.errors())}") from None
+        self._flags_ask_for_sampling = Options.model_validate(defaults or {}).asks_for_sampling
         if engine.facts.generates:
             self._prompter = Prompter(template or engine.facts.template or CHATML, self.vocabulary, turn_format)
             self._planner = Planner(self._prompter)
@@ -169,7 +170,9 @@ class Service:
             stops=self._stops(request),
             bias=self._bias(request, options),
             budget=budget,
-            jumps=self.engine.jumps,
+            gives_logits=self.engine.gives_logits,
+            greedy_json=request.choices == 1
+            and not (self._flags_ask_for_sampling or request.options.asks_for_sampling),
             notes=notes,
             spans=prompt.spans,
             chains=self.engine.facts.chains if needs_a_chain(options) else None,

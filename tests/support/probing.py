@@ -31,7 +31,9 @@ class Prober(Rule):
         for branches in rounds:
             for outcome in (yield branches):
                 likeliest = outcome.distribution and max(outcome.distribution.allowed.items(), key=lambda pair: pair[1])
-                self._outcomes.append((len(self._transcript), outcome.tokens, *(likeliest or (None, outcome.logprob))))
+                self._outcomes.append(
+                    (len(self._transcript), outcome.tokens, *(likeliest or (None, sum(outcome.logprobs))))
+                )
 
     def _branch(self):
         pick, at = self._pick, self._pick.randint(0, len(self._transcript))

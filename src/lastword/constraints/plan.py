@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Container, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from lastword.core.vocabulary import Vocabulary
 from lastword.grammar.expr import Expr
 from lastword.grammar.walk import Walker
 from lastword.schema.places import Values
-from lastword.schema.quotes import KEYWORD, quoting
+from lastword.schema.quotes import KEYWORD, WithMoments, quoting
 from lastword.schema.source import Schema
 from lastword.schema.writer import Compiled
 from lastword.turn.graph import Node
@@ -33,6 +33,22 @@ class RawStrings(NamedTuple):
     """Deeper in, they are in quotes again."""
 
 
+class Markup(NamedTuple):
+    """The marked text around a call's values, in a family that does not write them as JSON."""
+
+    delimiter: str = ""
+    """On both sides of a string."""
+    opener: str = ""
+    """Before a key."""
+    middles: tuple[str, ...] = ("",)
+    """Between a key and its value: for a string, and then any others for the other types."""
+    closer: str = ""
+    """After a value."""
+
+
+_JSON = Markup()
+
+
 @dataclass(frozen=True)
 class Document:
     """The schema of the answer, or of one tool's arguments."""
@@ -43,19 +59,26 @@ class Document:
     markup_levels: int = 0
     """How many of its outer levels the model writes as markup, in which whitespace is not layout."""
     raw_strings: RawStrings | None = None
+    markup: Markup = _JSON
     quotable: Quotable | None = None
     """Set for one request, if the schema has quotes."""
 
     def raw_strings_at(self, path: Sized) -> RawStrings | None:
         return self.raw_strings if self.raw_strings and len(path) <= self.raw_strings.depth else None
 
+    @cached_property
+    def _quotes(self) -> Container[str] | None:
+        """A typed quote is the reading of a span, which the decoder sees to. So any date or time passes here."""
+        has_moments = any(Values(tuple(place.shapes)).moment_formats for place in self.compiled.quotes)
+        return WithMoments(self.quotable) if self.quotable and has_moments else self.quotable
+
     def errors(self, text: str) -> list[Any]:
-        with quoting(self.quotable):
+        with quoting(self._quotes):
             return list(self.schema.validator.iter_errors(json.loads(text)))
 
     def fault(self, text: str) -> str | None:
         try:
-            with quoting(self.quotable):
+            with quoting(self._quotes):
                 failure = next(self.schema.failures(json.loads(text)), None)
         except (ValueError, RecursionError) as error:
             return f"{self.field}: the text cannot be read as JSON: {error}"

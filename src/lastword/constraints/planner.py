@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from cachetools import LRUCache
 from lastword.base.clock import work_time
 from lastword.base.priority import give_way
 from lastword.constraints.client_grammars import fit_to_turn, read_client_grammar
-from lastword.constraints.plan import Document, Plan, RawStrings
+from lastword.constraints.plan import Document, Markup, Plan, RawStrings
 from lastword.core.errors import RequestError, in_tool
 from lastword.core.quotes import Quotable
 from lastword.core.request import Gbnf, JsonSchema, Lark, Options, Regex, Request, Tool
@@ -180,7 +181,8 @@ class Planner:
             text, omit = _language(tool.grammar) if tool.grammar else None, options.extra_keys == "omit"
             signature, compiled = compile_arguments(schema, calls, self._vocabulary.marked, FREE, omit, text)
             markup_levels = {"tagged": 1, "elements": MAX_DEPTH}.get(calls.encoding, 0)
-            document = Document("", schema, compiled, markup_levels, self._raw_strings(calls, markup_levels))
+            markup = self._markup(calls, markup_levels)
+            document = Document("", schema, compiled, markup_levels, self._raw_strings(markup, markup_levels), markup)
             return signature._replace(spelling=spelling), document
 
         with blaming(tool.grammar.field if tool.grammar else tool.field, tool.name):
@@ -188,14 +190,18 @@ class Planner:
             signature, document = self._remembered(_TOOL_BYTES, make, *key)
         return signature, replace(document, field=tool.field)
 
-    def _raw_strings(self, calls: CallFormat, markup_levels: int) -> RawStrings | None:
-        def exact(markup: str) -> bytes:
-            return self._vocabulary.exact(self._vocabulary.marked(markup))
+    def _markup(self, calls: CallFormat, markup_levels: int) -> Markup:
+        marked = self._vocabulary.marked
+        if not markup_levels:
+            return Markup(delimiter=marked(calls.quotes[0]) if calls.encoding == "gemma" else "")
+        forms = [re.split(r"\$key|\$value", marked(form)) for form in (calls.argument, *calls.json_argument)]
+        return Markup("", forms[0][0], tuple(form[1] for form in forms), forms[0][2])
 
-        if calls.encoding == "gemma":
-            return RawStrings(exact(calls.quotes[0]), exact(calls.quotes[0]), MAX_DEPTH)
-        closer = calls.argument.partition("$value")[2].partition("$key")[0]
-        return RawStrings(b"", exact(closer), markup_levels) if markup_levels else None
+    def _raw_strings(self, markup: Markup, markup_levels: int) -> RawStrings | None:
+        exact = self._vocabulary.exact
+        if markup.delimiter:
+            return RawStrings(exact(markup.delimiter), exact(markup.delimiter), MAX_DEPTH)
+        return RawStrings(b"", exact(markup.closer), markup_levels) if markup_levels else None
 
     def _continuing(self, request: Request, options: Options, text: str, unquotable: Unquotable) -> Plan:
         """A client's own start of an answer need not have our order of keys."""

@@ -13,7 +13,7 @@ from lastword.constraints.spans import Spans
 from lastword.core.quotes import Quotable
 from lastword.grammar.expr import Expr
 from lastword.grammar.walk import TooCostly, Walker
-from lastword.schema.places import Place, is_quote, string_limits
+from lastword.schema.places import Place, Values, is_quote, string_limits
 from lastword.schema.shapes import Shape
 from lastword.schema.strings import texts
 
@@ -32,7 +32,8 @@ class Prospects:
         """For the limits that not every span meets."""
         self.unmet: set[str] = set()
         """The limits that no span meets."""
-        shapes = {string_limits(shape): shape for place in places for shape in place.shapes if is_quote(shape)}
+        of_text = (place for place in places if Values(tuple(place.shapes)).has_text_quotes)
+        shapes = {string_limits(shape): shape for place in of_text for shape in place.shapes if is_quote(shape)}
         self._shapes = list(shapes.values())
         for limits, shape in shapes.items():
             if shape.patterns or shape.formats or shape.antipatterns or shape.values is not None:

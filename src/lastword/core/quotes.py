@@ -23,7 +23,7 @@ class Passage(NamedTuple):
 
 class Quotable:
     def __init__(self, passages: Sequence[Passage]) -> None:
-        self._passages = passages
+        self.passages = passages
         self.data = _BREAK.join(passage.text.encode() for passage in passages)
         """All of it. It needs no index, since searching 100,000 bytes takes some microseconds."""
         self.longest = max((len(passage.text) for passage in passages), default=0)
@@ -40,11 +40,18 @@ class Quotable:
         exact = re.escape(quote)
         whole_words = r"(?<!\w)" * quote[:1].isalnum() + exact + r"(?!\w)" * quote[-1:].isalnum()
         for pattern in map(re.compile, (whole_words, exact)) if quote in self else ():
-            for message, start, text in reversed(self._passages):
+            for message, start, text in reversed(self.passages):
                 onward = after.end - start if after and after.message == message else 0
                 if found := pattern.search(text, max(onward, 0)) or pattern.search(text):
                     return Source(message, start + found.start(), start + found.end())
         return None
+
+
+def preferred_place(places: Sequence[Source], after: Source | None) -> Source | None:
+    """Of places in their order, one in the latest message, and there the first that follows `after`."""
+    latest = [place for place in places if place.message == places[-1].message]
+    onward = (place for place in latest if after and place.message == after.message and place.start >= after.end)
+    return next(onward, latest[0] if latest else None)
 
 
 def _passages(request: Request) -> Iterator[Passage]:

@@ -20,6 +20,19 @@ _SAMPLER_LETTERS = dict(zip("edskypmxta", (*SAMPLERS, "adaptive_p"), strict=True
 _SAMPLER_NAMES = {name.replace("_", ""): name for name in _SAMPLER_LETTERS.values()}
 _SAMPLER_NAMES |= {"nucleus": "top_p", "temp": "temperature", "typ": "typ_p", "typical": "typ_p", "typicalp": "typ_p"}
 
+_SAMPLING_FIELDS: tuple[str, ...] = (
+    "temperature",
+    "top_",
+    "min_",
+    "typical_p",
+    "xtc_",
+    "dynatemp_",
+    "mirostat",
+    "adaptive_",
+    "samplers",
+)
+_SAMPLING_FIELDS += ("repeat_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier")
+
 
 def without_nulls(given: Any) -> Any:
     return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
@@ -142,6 +155,12 @@ class Options(BaseModel):
         if not isinstance(variables.get("enable_thinking", True), bool):
             raise ValueError("enable_thinking must be true or false, without quotes")
         return variables
+
+    @property
+    def asks_for_sampling(self) -> bool:
+        """Whether a sampler or a seed was given, be it at its default."""
+        given = self.model_fields_set
+        return any(name.startswith(_SAMPLING_FIELDS) for name in given) or ("seed" in given and self.seed != -1)
 
     def overridden_by(self, request: Options) -> Self:
         given = {name: getattr(request, name) for name in request.model_fields_set & Options.model_fields.keys()}

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 import threading
 from array import array
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
 
 from cachetools import LRUCache
@@ -59,6 +60,7 @@ class Vocabulary:
         self._adds_space = self.decode(tokenize("a", False)) != b"a"
         self._known: LRUCache[object, array[int]] = LRUCache(_REMEMBERED_TOKENS, lambda tokens: len(tokens) + 256)
         self._lock = threading.Lock()
+        self._starting_with: dict[bytes, list[int]] = {}
         # A prompt can be tokenized turn by turn, unless the marker that ends one swallows the space before it.
         cuts = [text for text in map(self.text, self.ends) if len(text) > 1 and self._is_a_clean_cut(text)]
         self._turn_ends = re.compile(f"(?=(?:{'|'.join(map(re.escape, cuts)) or '(?!)'}))")
@@ -95,6 +97,24 @@ class Vocabulary:
 
     def decode(self, tokens: Iterable[int]) -> bytes:
         return b"".join([self.pieces[token] for token in tokens])
+
+    def decode_marked(self, tokens: Iterable[int], start: bytes = b"") -> str:
+        """`start` are the bytes of a character that the first token completes. One that is left open is left out."""
+        utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        utf8.decode(start)
+        return "".join(mark(token) if token in self.markers else utf8.decode(self.pieces[token]) for token in tokens)
+
+    @cached_property
+    def ids(self) -> dict[bytes, int]:
+        """By a token's `exact_piece`."""
+        return {self.exact_piece(token): token for token in range(len(self))}
+
+    def starting_with(self, first_bytes: bytes) -> list[int]:
+        """The tokens whose `exact_piece` starts with any of these bytes."""
+        if first_bytes not in self._starting_with:
+            found = [token for piece, token in self.ids.items() if piece and piece[0] in first_bytes]
+            self._starting_with[first_bytes] = found
+        return self._starting_with[first_bytes]
 
     def exact_piece(self, token: int) -> bytes:
         """Its bytes, or for a marker some that no text has."""

@@ -38,7 +38,7 @@ class Branch(NamedTuple):
 class Outcome(NamedTuple):
     tokens: tuple[int, ...]
     """Forced, and then written."""
-    logprob: float = 0.0
+    logprobs: tuple[float, ...] = ()
     """Of the tokens that were written."""
     distribution: Distribution | None = None
     """For `Peek`."""
@@ -53,7 +53,7 @@ class RunningBranch:
         self.goal = branch.goal
         self.outcome: Outcome | None = None
         self._task = task
-        self._logprob = 0.0
+        self._logprobs: list[float] = []
 
     @property
     def room(self) -> int:
@@ -78,7 +78,7 @@ class RunningBranch:
         assert isinstance(self.goal, Write)
         is_over, matcher = self.goal
         self.tokens.append(token)
-        self._logprob += logprob
+        self._logprobs.append(logprob)
         if (
             token in self._task.ends
             or self.room <= 0
@@ -88,4 +88,4 @@ class RunningBranch:
             self.end()
 
     def end(self, distribution: Distribution | None = None) -> None:
-        self.outcome = Outcome(tuple(self.tokens), self._logprob, distribution)
+        self.outcome = Outcome(tuple(self.tokens), tuple(self._logprobs), distribution)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lastword.core.errors import ConstraintError
-from lastword.core.events import Event, Field, Finished, Meter, Origin
+from lastword.core.events import Event, Finished, Meter, Origin
 from lastword.decoding import report
 from lastword.decoding.branch import RunningBranch
-from lastword.decoding.distribution import distribution_of
+from lastword.decoding.distribution import distribution_of, logprob_of
 from lastword.decoding.rule import Action, Chore, Finish, Force, Rewind, Search, Searching, Wish
 from lastword.decoding.rules import Rules
 from lastword.decoding.sampler import Logits, Mask, Sampler
-from lastword.decoding.searches.evidence.fields import Evidence
+from lastword.decoding.searches.evidence.fields import Evidence, Report
 from lastword.decoding.task import Task
 from lastword.decoding.transcript import Pick, Transcript
 
@@ -73,28 +73,29 @@ class Decoder:
         allowed, self._mask = self._mask, None
         while allowed and (valid := self._rules.narrow(logits, allowed)):
             preferred = self._rules.steer(wish, logits, valid) if wish else valid
-            token = self._sampler.sample(logits, preferred)
+            token = self._sampler.sample(logits, preferred, self.transcript.is_greedy)
             if not self.vetoes(token):
-                pick = Pick(token, *report.logprobs(self.task, self._sampler, token, own, logits, preferred))
-                if wish and wish.token != token:
-                    is_invalid = wish.is_refused or (wish.token in allowed and wish.token not in valid)
-                    pick = report.with_regret(self.transcript, pick, wish.token, logits, is_invalid)
-                if own is not None and self._keeps_distribution:
-                    among = Mask(self.transcript.matcher.compute_bitmask()) if self._rules.retries.banned() else valid
-                    pick = pick._replace(distribution=distribution_of(own, among, token))
-                return pick
+                logprobs = report.logprobs(self.transcript, self._sampler, token, own, logits, preferred)
+                distribution = (
+                    distribution_of(own, valid, token) if own is not None and self._keeps_distribution else None
+                )
+                return Pick(token, *logprobs, distribution=distribution)
             allowed.remove(token)
         self.back_up()
         return None
 
     def commit(self, pick: Pick, origin: Origin = "sampled") -> None:
         if pick.token not in self.task.ends:
-            self._append(pick, origin)
-            self._run_on()
+            action = _first(rule.before_append(pick.token) for rule in self._rules.having("before_append"))
+            self._act(action, otherwise=partial(self._go_on_with, pick, origin))
         elif not self.intercepts(pick.token):
             if not self.transcript.matcher.is_accepting():
                 raise ConstraintError("the turn ended before its grammar was complete")
             self._finish(Finish(is_complete=True), pick)
+
+    def _go_on_with(self, pick: Pick, origin: Origin) -> None:
+        self._append(pick, origin)
+        self._run_on()
 
     def _run_on(self) -> None:
         """Do all that needs no logits."""
@@ -120,6 +121,10 @@ class Decoder:
     def vetoes(self, token: int) -> bool:
         return any(rule.vetoes(token) for rule in self._rules.having("vetoes"))
 
+    def asks_model(self) -> bool:
+        """Whether the rules need the model's own next token, so that an engine should sample it with no mask."""
+        return self._rules.values.asks_model()
+
     def intercepts(self, token: int) -> bool:
         """Show the rules a token that the model has written. True if one of them has acted in its place."""
         wish = Wish(token, self.transcript.refuses(token))
@@ -129,7 +134,7 @@ class Decoder:
 
     def back_up(self) -> None:
         """For when no token is left to choose."""
-        action = _first(rule.at_dead_end() for rule in (self._rules.retries, *self._rules.all))
+        action = _first(rule.at_dead_end() for rule in self._rules.having("at_dead_end"))
         assert action
         self._act(action, otherwise=self._run_on)
 
@@ -140,7 +145,9 @@ class Decoder:
             return None
         assert self._mask is not None
         token = int(logits.argmax())
-        return Wish(token, token not in self._mask and self.transcript.refuses(token))
+        if token in self._mask and not plan.has_quotes:
+            return Wish(token, is_refused=False)
+        return Wish(token, token not in self._mask and self.transcript.refuses(token), logprob_of(logits, token))
 
     def _sample_and_commit(self, logits: Logits, wish: Wish, own: Logits | None) -> None:
         if pick := self._sample(logits, wish, own):
@@ -164,11 +171,9 @@ class Decoder:
         match action:
             case Force(tokens):
                 return self._force(tokens)
-            case Rewind(size, tokens, steps):
+            case Rewind(size, tokens, is_value):
                 self._rewind(size)
-                for step in steps:
-                    self._append(step.pick, step.origin)
-                return self._force(tokens) or bool(steps)
+                return self._force(tokens, is_value)
             case Chore(work):
                 self._chore = lambda: self._act(work(), otherwise)
             case Search(work, ahead):
@@ -179,10 +184,10 @@ class Decoder:
                 self._finish(action)
         return False
 
-    def _force(self, tokens: Sequence[int]) -> bool:
+    def _force(self, tokens: Sequence[int], is_value: bool = False) -> bool:
         tokens = [token for token in tokens if token not in self.task.ends][: self.transcript.tokens_left]
         for token in tokens:
-            self._append(Pick(token), "forced")
+            self._append(Pick(token, is_value=is_value), "forced")
         return bool(tokens)
 
     def _append(self, pick: Pick, origin: Origin) -> None:
@@ -211,14 +216,17 @@ class Decoder:
         self._drop_search()
         finished = report.finished(transcript, self._rules, finish, last, end, self.meter)
         self._last_events = list(transcript.release(len(transcript), last))
-        if self.task.options.confidence or self.task.plan.has_quotes:
-            fields = Evidence(transcript, self.choice, end).fields(last, own_steps, is_cut)
+        corrections = self._rules.values.corrections
+        if self.task.options.confidence or self.task.plan.has_quotes or corrections:
+            fields = Evidence(transcript, self.choice, end, corrections).fields(last, own_steps, is_cut)
             self._apply(Search(self._end_with_fields(finished, fields)), otherwise=lambda: None)
         else:
             self._end(finished)
 
-    def _end_with_fields(self, finished: Finished, fields: Searching[tuple[Field, ...]]) -> Searching[None]:
-        self._end(replace(finished, fields=(yield from fields)))
+    def _end_with_fields(self, finished: Finished, fields: Searching[Report]) -> Searching[None]:
+        found, notes = yield from fields
+        is_wanted = found or self.task.options.confidence or self.task.plan.has_quotes
+        self._end(replace(finished, fields=found if is_wanted else None, notes=(*finished.notes, *notes)))
 
     def _end(self, finished: Finished) -> None:
         self._last_events.append(finished)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
-from llguidance import LLMatcher
+import re
 
 from lastword.decoding.sampler import Mask
+from lastword.decoding.transcript import Transcript
 
 _MARKER = b"\xff"
 """How llguidance starts the spelling of a marker."""
+_RECENT_STEPS = 16
+_IN_A_VALUE = re.compile(r"(?:[:=][^,{}]*|\[[^]{}]*)\Z")
 
 
 class Lookahead:
     """It borrows the transcript's own matcher, so close it before the decoder goes on."""
 
-    def __init__(self, matcher: LLMatcher, ends: Collection[int]) -> None:
-        self._matcher = matcher
-        self._ends = ends
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._matcher = transcript.matcher
+        self._ends = transcript.task.ends
+        self._text = ""
+        """Of the tokens that it has taken."""
         self._taken = 0
 
     @property
@@ -43,9 +47,21 @@ class Lookahead:
         while more:
             self._matcher.consume_tokens(more)
             taken += more
+            self._text += "".join(map(self._transcript.plan.vocabulary.marked_text, more))
             more = [forced for forced in self._matcher.compute_ff_tokens() if forced not in self._ends]
+            more = [] if more and self._may_be_in_a_value() else more
         self._taken += len(taken)
         return taken
+
+    def _may_be_in_a_value(self) -> bool:
+        """There the decoder asks the model for each token. A wrong answer here only costs a draft."""
+        scanner = self._transcript.scanner
+        if not scanner or not self._transcript.in_data:
+            return False
+        text = "".join(step.text for step in self._transcript.steps[-_RECENT_STEPS:]) + self._text
+        if scanner.document.markup_levels:
+            return text.rfind(scanner.document.markup.middles[0]) > text.rfind(scanner.document.markup.closer[:2])
+        return bool(_IN_A_VALUE.search(text))
 
     def close(self) -> None:
         if self._taken:

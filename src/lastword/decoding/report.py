@@ -12,40 +12,25 @@ from lastword.core.events import CallStarted, Candidate, Finished, FinishReason,
 from lastword.decoding.rule import Finish
 from lastword.decoding.rules import Rules
 from lastword.decoding.sampler import Logits, Mask, Sampler, top
-from lastword.decoding.task import Task
 from lastword.decoding.transcript import Pick, Step, Transcript
-from lastword.schema.outline import pointer_to
-
-_CLEAR_PREFERENCE = 2.3
-"""In logits: ten times as likely."""
-_MOST_NAMED = 5
 
 
 def logprobs(
-    task: Task, sampler: Sampler, token: int, own: Logits | None, adjusted: Logits, mask: Mask
+    transcript: Transcript, sampler: Sampler, token: int, own: Logits | None, adjusted: Logits, mask: Mask
 ) -> tuple[float, tuple[Candidate, ...]]:
     """The log-probability of `token` and the likeliest tokens, if the client has asked for them."""
+    task = transcript.task
     pieces, count = task.plan.vocabulary.pieces, task.request.logprobs
     if own is None or count is None:
         return 0.0, ()
     if task.request.odds_after_sampling:
-        shares = sampler.drawn_from(adjusted, mask, token)
+        shares = {token: 1.0} if transcript.is_greedy else sampler.drawn_from(adjusted, mask, token)
         likeliest = (Candidate(id, pieces[id], math.log(share)) for id, share in islice(shares.items(), count))
         return math.log(shares.get(token, sys.float_info.min)), tuple(likeliest)
     shifted: Logits = own - own.max()
     shifted -= np.log(np.exp(shifted).sum())
     others = top(shifted, count).tolist() if count else []
     return float(shifted[token]), tuple(Candidate(id, pieces[id], float(shifted[id])) for id in others)
-
-
-def with_regret(transcript: Transcript, pick: Pick, wish: int, logits: Logits, is_invalid: bool) -> Pick:
-    """Record how much likelier `wish` was, and the value in which it was refused for more than its layout."""
-    vocabulary, scanner = transcript.plan.vocabulary, transcript.scanner
-    pick = pick._replace(regret=float(logits[wish] - logits[pick.token]))
-    is_text = wish not in vocabulary.markers and not vocabulary.pieces[wish].isspace()
-    if is_invalid and is_text and pick.regret > _CLEAR_PREFERENCE and scanner and scanner.open:
-        return pick._replace(overruled=f"{pointer_to(*scanner.path)} of {scanner.document.field}")
-    return pick
 
 
 def finished(
@@ -58,9 +43,6 @@ def finished(
         has_calls = any(isinstance(piece, CallStarted) for step in (*steps, last) for piece in step.pieces)
         reason = "tool_calls" if has_calls else "stop"
     notes = [*task.notes, *(note for rule in rules.all for note in rule.notes)]
-    if places := list(dict.fromkeys(step.pick.overruled for step in steps if step.pick.overruled)):
-        more = f", and {len(places) - _MOST_NAMED} more" if len(places) > _MOST_NAMED else ""
-        notes.append(f"the constraint overruled the model at {', '.join(places[:_MOST_NAMED])}{more}")
     return Finished(
         reason=reason,
         prompt_tokens=task.prompt_size,

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 
 from lastword.decoding.branch import Branch, Outcome
 from lastword.decoding.sampler import Logits, Mask
-from lastword.decoding.transcript import Step
 
 T = TypeVar("T")
 Searching = Generator[list[Branch], list[Outcome], T]
@@ -20,6 +19,8 @@ class Wish(NamedTuple):
     token: int
     is_refused: bool
     """By the grammar."""
+    logprob: float = 0.0
+    """Known only where a rule may reject the token."""
 
 
 class Force(NamedTuple):
@@ -33,8 +34,8 @@ class Rewind(NamedTuple):
 
     size: int
     tokens: Sequence[int] = ()
-    steps: Sequence[Step] = ()
-    """Earlier steps to put back, before `tokens`."""
+    is_value: bool = False
+    """Whether the tokens stand for the model's own choice of a value, so that a guard may ask for another."""
 
 
 class Finish(NamedTuple):
@@ -96,6 +97,10 @@ class Rule:
 
     def at_dead_end(self) -> Action | None:
         """No token is left to choose."""
+        return None
+
+    def before_append(self, token: int) -> Action | None:
+        """An action takes the place of the chosen token. After a search with no result, the token is appended."""
         return None
 
     def appended(self) -> None:

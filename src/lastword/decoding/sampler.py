@@ -70,7 +70,11 @@ class Mask:
 
     def only(self, tokens: Iterable[int]) -> Mask:
         """A mask of the same size that allows just these tokens."""
-        mask = Mask(bytes(len(self._bits)))
+        return Mask.of(tokens, 8 * len(self._bits))
+
+    @staticmethod
+    def of(tokens: Iterable[int], num_tokens: int) -> Mask:
+        mask = Mask(bytes(-(-num_tokens // 32) * 4))
         mask._ids = np.array(ids := sorted(set(tokens)), np.intp)
         for token in ids:
             mask._bits[token >> 3] |= 1 << (token & 7)
@@ -186,12 +190,12 @@ class Sampler:
             )
             logits[ids] = scaled - counts * options.frequency_penalty - options.presence_penalty
 
-    def sample(self, logits: Logits, mask: Mask) -> int:
+    def sample(self, logits: Logits, mask: Mask, is_greedy: bool = False) -> int:
         """Each call takes one random number, so drafts cannot change what a seed gives."""
         options = self._options
-        if self._chain:
+        if self._chain and not is_greedy:
             return _by_chain(self._chain, mask.apply(logits))
-        if options.temperature <= 0 or options.top_k == 1:
+        if is_greedy or options.temperature <= 0 or options.top_k == 1:
             token = mask.best(logits)
             _finite(logits[token])
             return token

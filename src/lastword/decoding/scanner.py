@@ -60,17 +60,22 @@ class Saved(NamedTuple):
     in_string: bool
     at: int
     key_start: int
+    member_start: int
+    last_end: int
 
 
 class Scanner:
-    def __init__(self, document: Document) -> None:
-        self.document = document
+    def __init__(self, document: Document, call: int | None = None) -> None:
+        self.document, self.call = document, call
         self.text = ""
         self.open: list[Value] = []
         self.starts: dict[Path, int] = {}
         self.scalars: list[tuple[Path, int, int]] | None = None
         """If it is a list, it gets each string, number and word, with its start and its end."""
         self.in_string = False
+        self.member_start = 0
+        """Where the text of the latest member starts, with its comma. A number counts until another member begins."""
+        self._last_end = 0
         self._root = frozenset([document.compiled.root] if document.compiled.root.watched else [])
         self._at = 0
         self._key_start = 0
@@ -92,11 +97,12 @@ class Scanner:
         return closed
 
     def save(self) -> Saved:
-        return Saved(len(self.text), list(map(copy, self.open)), self.in_string, self._at, self._key_start)
+        places = self._at, self._key_start, self.member_start, self._last_end
+        return Saved(len(self.text), list(map(copy, self.open)), self.in_string, *places)
 
     def restore(self, saved: Saved) -> None:
         self.text, self.open = self.text[: saved.size], list(map(copy, saved.open))
-        self.in_string, self._at, self._key_start = saved.in_string, saved.at, saved.key_start
+        self.in_string, self._at, self._key_start, self.member_start, self._last_end = saved[2:]
 
     @property
     def in_word(self) -> bool:
@@ -145,7 +151,7 @@ class Scanner:
         elif parent and char == ",":
             parent.key, parent.count = None, parent.count + 1
         elif parent and parent.closer == "}" and parent.key is None:
-            self._key_start = self._at
+            self._key_start, self.member_start = self._at, self._last_end
         elif char not in ": \t\r\n":
             self._begin(parent, {"{": "}", "[": "]", '"': '"'}.get(char, ""))
 
@@ -155,12 +161,17 @@ class Scanner:
         if parent:
             path = (*parent.path, parent.count if parent.key is None else parent.key)
             places = frozenset(inner for place in parent.places for inner in place.inside(parent.key) if inner.watched)
+        if closer in ("]", "}") and len(self.open) >= self.document.markup_levels:
+            self._last_end = self._at + 1  # In markup, a bracket is passed on only after its first member's tag.
+        self.member_start = self._last_end
         self.open.append(Value(self._at, path, places, closer))
         if self._root:
             self.starts[path] = self._at
 
     def _close(self, end: int, closed: list[Closed]) -> None:
-        value = self.open.pop()
+        value, self._last_end = self.open.pop(), end
+        if value.closer:
+            self.member_start = end
         if self.scalars is not None and value.closer in ('"', ""):
             self.scalars.append((value.path, value.start, end))
         if value.in_doubt or any(place.guards for parent in self.open[-1:] for place in parent.places):

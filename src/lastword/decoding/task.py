@@ -30,7 +30,9 @@ class Task:
     stops: tuple[str, ...]
     bias: Mapping[int, float]
     budget: Budget | None
-    jumps: bool
+    gives_logits: bool
+    """Of the engine. One that samples for itself is not given the tokens that the grammar forces."""
+    greedy_json: bool
     notes: tuple[str, ...]
     spans: tuple[Span, ...] = ()
     chains: ChainMaker | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -45,10 +46,8 @@ class Pick(NamedTuple):
     token: int
     logprob: float = 0.0
     likeliest: tuple[Candidate, ...] = ()
-    regret: float = 0.0
-    """How many logits the token lay below the model's favourite."""
-    overruled: str = ""
-    """The value in which the grammar refused what the model clearly wanted here."""
+    is_value: bool = False
+    """Whether it is a part of a value that a rule wrote in place of the model's own."""
     distribution: Distribution | None = None
     """Under `confidence`, if the model had a choice in a value or near one."""
 
@@ -124,7 +123,7 @@ class Transcript:
         self.scanner = Scanner(plan.answer) if plan.answer else None
         self._utf8 = _Utf8(errors="replace")
         self._bookmarks: list[_Bookmark] = []
-        self._keeps_bookmarks = any(document.compiled.root.watched for document in plan.documents())
+        self._keeps_bookmarks = any(plan.documents())
         for token in task.continued:
             self.append(Pick(token), "forced")
 
@@ -163,7 +162,15 @@ class Transcript:
     @property
     def in_data(self) -> bool:
         """Whether the model is writing a constrained answer or a call's arguments."""
-        return isinstance(self.parser.node, ConstrainedAnswer | Arguments)
+        return self.parser.in_data
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether the next token is a part of JSON, for which the request has asked for no sampler."""
+        parser = self.parser
+        return self.task.greedy_json and (
+            bool(self.scanner) if parser.in_data else not parser.in_prose and bool(self.plan.answer)
+        )
 
     @property
     def refuses_blanks(self) -> bool:
@@ -184,6 +191,11 @@ class Transcript:
 
     def allows(self, tokens: list[int]) -> bool:
         return self.matcher.validate_tokens(tokens) == len(tokens)
+
+    def allowed_start(self, text: str) -> str:
+        """The longest proper start of a refused text that the grammar allows."""
+        starts = (text[:size] for size in range(len(text) - 1, 0, -1))
+        return next((start for start in starts if self.allows(self.plan.vocabulary.encode(start))), "")
 
     def refuses(self, token: int) -> bool:
         """Whether the grammar forbids `token` next. It may be an end token."""
@@ -239,18 +251,21 @@ class Transcript:
             saved = self.scanner.save() if self.scanner else None
             self._bookmarks.append(_Bookmark(len(self.steps), parser, self.scanner, saved))
 
-    def _return_to_bookmark(self) -> int:
-        """Restore the parser and the scanner from the last bookmark that is left, and return its step."""
-        while self._bookmarks and self._bookmarks[-1].size > len(self.steps):
-            self._bookmarks.pop()
-        if not self._bookmarks:
-            self.parser, self.scanner = self._new_parser(), Scanner(self.plan.answer) if self.plan.answer else None
-            return 0
-        size, parser, self.scanner, saved = self._bookmarks[-1]
-        self.parser = parser.copy() or parser
-        if self.scanner and saved:
-            self.scanner.restore(saved)
-        return size
+    def _bookmarked(self, size: int, shares_scanner: bool) -> tuple[int, Parser, Scanner | None]:
+        """The last bookmarked step up to `size`, with a parser and a scanner that stand there."""
+        if not (bookmark := next((each for each in reversed(self._bookmarks) if each.size <= size), None)):
+            return 0, self._new_parser(), Scanner(self.plan.answer) if self.plan.answer else None
+        scanner = bookmark.scanner if shares_scanner else copy(bookmark.scanner)
+        if scanner and bookmark.saved:
+            scanner.restore(bookmark.saved)
+        return bookmark.size, bookmark.parser.copy() or bookmark.parser, scanner
+
+    def read_ahead(self, size: int, text: str) -> tuple[Parser, Scanner | None]:
+        """Another parser and scanner, which have read the first `size` steps and then `text`."""
+        read, parser, scanner = self._bookmarked(size, shares_scanner=False)
+        for piece in parser.feed("".join(step.text for step in self.steps[read:size]) + text):
+            scanner, _ = self._scanned(scanner, piece)
+        return parser, scanner
 
     def _report(self, step: Step) -> Token:
         token = step.pick.token
@@ -272,7 +287,9 @@ class Transcript:
             del self.tokens[-dropped:], self.steps[size:]
         for watcher in self._watchers:
             watcher.unchanged = min(watcher.unchanged, len(self.tokens))
-        for step in self.steps[self._return_to_bookmark() :]:
+        self._bookmarks = [bookmark for bookmark in self._bookmarks if bookmark.size <= size]
+        read, self.parser, self.scanner = self._bookmarked(size, shares_scanner=True)
+        for step in self.steps[read:]:
             self._scan(self.parser.feed(step.text))
             step.scanner = self.scanner
             give_way()
@@ -303,13 +320,16 @@ class Transcript:
 
     def _scan(self, pieces: list[Piece]) -> list[Piece]:
         for piece in pieces:
-            if isinstance(piece, CallStarted):
-                self.scanner = Scanner(self.plan.tools[piece.name])
-            elif self.scanner and isinstance(
-                piece, Content if self.scanner.document is self.plan.answer else CallArguments
-            ):
-                self.unchecked += ((self.scanner, closed) for closed in self.scanner.feed(piece.text))
+            self.scanner, closed = self._scanned(self.scanner, piece)
+            self.unchecked += [(self.scanner, each) for each in closed if self.scanner]
         return pieces
+
+    def _scanned(self, scanner: Scanner | None, piece: Piece) -> tuple[Scanner | None, list[Closed]]:
+        if isinstance(piece, CallStarted):
+            return Scanner(self.plan.tools[piece.name], piece.index), []
+        if scanner and isinstance(piece, Content if scanner.call is None else CallArguments):
+            return scanner, scanner.feed(piece.text)
+        return scanner, []
 
 
 def _part(pieces: list[Piece], node: Node | None) -> Part:

@@ -94,7 +94,7 @@ class Drafting:
     best_chance: float = 0.0
 
     def __post_init__(self) -> None:
-        self.lookahead = Lookahead(self.transcript.matcher, self.transcript.task.ends)
+        self.lookahead = Lookahead(self.transcript)
 
     @property
     def offered(self) -> list[Guess]:

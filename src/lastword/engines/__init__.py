@@ -37,8 +37,6 @@ class ModelFacts(NamedTuple):
 class Engine(Protocol):
     facts: ModelFacts
     context_size: int
-    jumps: bool
-    """Whether it wants the tokens that the grammar forces added for it."""
     gives_logits: bool
     """Otherwise it chooses the tokens itself."""
     failure: str | None

@@ -19,7 +19,7 @@ def draft_model(backend: Backend, num_shared_tokens: int, settings: Settings) ->
 
 
 class LocalEngine(Scheduler):
-    jumps = gives_logits = True
+    gives_logits = True
 
     def __init__(
         self, facts: ModelFacts, backend: Backend, network: Drafter | None, settings: Settings, resources: ExitStack

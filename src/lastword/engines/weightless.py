@@ -21,7 +21,6 @@ class WeightlessEngine:
     facts: ModelFacts
     context_size: int
     free: Callable[[], None] | None = None
-    jumps: bool = True
     gives_logits: bool = True
     failure: str | None = "the model was opened without its weights"
 

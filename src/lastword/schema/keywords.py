@@ -12,7 +12,6 @@ from lastword.schema.shapes import (
     ALL_TYPES,
     ANY,
     NOTHING,
-    NULL,
     NUMBERS,
     Bound,
     Guard,
@@ -21,6 +20,7 @@ from lastword.schema.shapes import (
     Shape,
     Terms,
     meet,
+    scalar_of,
 )
 from lastword.schema.source import Json, Schema, SchemaError, Term
 
@@ -97,12 +97,7 @@ def constants(values: list[Json], pointer: str) -> list[Shape]:
 
 
 def _scalar(value: Json) -> Scalar:
-    if value is None:
-        return NULL
-    if isinstance(value, bool | str):
-        return Scalar("boolean" if isinstance(value, bool) else "string", value)
-    number = exactly(value)
-    return Scalar("integer" if number.denominator == 1 else "fraction", number)
+    return scalar_of(value if value is None or isinstance(value, str | bool) else exactly(value))
 
 
 def _types(declared: str | list[str] | None) -> frozenset[str]:
@@ -132,8 +127,10 @@ def _number(keywords: dict[str, Json]) -> Shape:
 def _fill_string(shape: Shape, schema: Schema, keywords: dict[str, Json]) -> None:
     shape.length = _span(keywords, "Length")
     if (is_quote := keywords.get(quotes.KEYWORD, False)) is not False:
-        if is_quote is not True or "string" not in shape.types:
-            raise SchemaError(f"{shape.pointer}/{quotes.KEYWORD}", "it must be true or false, on a schema for strings")
+        if is_quote is not True or not shape.types & {"string", *NUMBERS}:
+            raise SchemaError(
+                f"{shape.pointer}/{quotes.KEYWORD}", "it must be true or false, on a schema for strings or numbers"
+            )
         shape.length, shape.guards = (max(shape.length[0], 1), shape.length[1]), (Guard(shape.pointer, quotes.KEYWORD),)
     if "pattern" in keywords:
         shape.patterns = (keywords["pattern"],)

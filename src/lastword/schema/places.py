@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from lastword.schema import quotes
-from lastword.schema.shapes import FALSE, NULL, TRUE, Guard, Scalar, Shape, admits
+from lastword.schema.shapes import FALSE, NULL, NUMBERS, TRUE, Guard, Scalar, Shape, admits
 
 REPEATED_KEYS = "properties"
 """The keyword of the guard on an object with too many optional keys for the grammar to allow each only once."""
+MOMENT_FORMATS = frozenset(("date", "time", "date-time"))
 
 
 @dataclass(eq=False)
@@ -22,10 +23,8 @@ class Place:
     others: set[Place] = field(default_factory=set)
     branches: bool = False
     """Whether it has several shapes of one kind, so that a child is only known to be right once it is whole."""
-    patterned: bool = False
-    """Whether a string here has a pattern or a format."""
     watched: bool = False
-    """Whether there is a guard or a pattern here or further in."""
+    """Whether there is a guard here or further in."""
     shapes: Sequence[Shape] = ()
     items: dict[int | None, set[Place]] = field(default_factory=dict)
     """Of a list with `prefixItems`: by their index, and None for those after them."""
@@ -66,18 +65,76 @@ class Values(NamedTuple):
         )
 
     @property
-    def has_quotes(self) -> bool:
-        return any(map(is_quote, self.shapes))
+    def has_scalars(self) -> bool:
+        return bool(self.types - {"array", "object"})
+
+    @property
+    def moment_formats(self) -> frozenset[str]:
+        return MOMENT_FORMATS.intersection(name for shape in self._strings for name in shape.formats)
+
+    @property
+    def _strings(self) -> list[Shape]:
+        return [shape for shape in self.shapes if "string" in shape.types]
+
+    @property
+    def is_free_text(self) -> bool:
+        """Whether it takes strings, and limits nothing but their length."""
+        strings = self._strings
+        limited = (
+            each.values or each.patterns or each.antipatterns or each.formats or is_quote(each) for each in strings
+        )
+        return bool(strings) and not any(limited) and not self.is_typed_quote
+
+    @property
+    def free_text_from(self) -> int | None:
+        """From how many characters on a string here may end anywhere, and stays as it is."""
+        return (
+            min(shape.length[0] for shape in self._strings)
+            if self.is_free_text and not self.is_number_or_text
+            else None
+        )
+
+    @property
+    def is_number_or_text(self) -> bool:
+        return "string" in self.types and bool(self.types & NUMBERS) and self.types <= {"string", "null", *NUMBERS}
+
+    def accept(self, scalar: Scalar, quotable: Container[object]) -> bool:
+        return any(
+            admits(shape, scalar)
+            and (shape.values is None or scalar in shape.values)
+            and not (
+                scalar.type == "string" and is_quote(shape) and scalar.value not in quotable and self.has_text_quotes
+            )
+            for shape in self.shapes
+        )
+
+    @property
+    def has_text_quotes(self) -> bool:
+        return any(map(is_quote, self.shapes)) and not (self.moment_formats and self.is_typed_quote)
+
+    @property
+    def is_typed_quote(self) -> bool:
+        """Whether a number, a date or a time here is the reading of a span."""
+        return any(
+            _has_keyword(shape) and (shape.types & NUMBERS or MOMENT_FORMATS.intersection(shape.formats))
+            for shape in self.shapes
+            if MOMENT_FORMATS.intersection(shape.formats) or shape.types.isdisjoint(("array", "object"))
+        )
 
     @property
     def has_only_quotes(self) -> bool:
         """Whether each string is a quote or a label."""
         texts = [shape for shape in self.shapes if "string" in shape.types and shape.values is None]
-        return self.has_quotes and all(map(is_quote, texts))
+        return self.has_text_quotes and all(map(is_quote, texts))
+
+
+def _has_keyword(shape: Shape) -> bool:
+    return any(guard.keyword == quotes.KEYWORD for guard in shape.guards)
 
 
 def is_quote(shape: Shape) -> bool:
-    return "string" in shape.types and any(guard.keyword == quotes.KEYWORD for guard in shape.guards)
+    """Whether its strings are spans of the messages, character for character."""
+    return "string" in shape.types and _has_keyword(shape) and MOMENT_FORMATS.isdisjoint(shape.formats)
 
 
 def string_limits(shape: Shape) -> str:
@@ -102,7 +159,7 @@ def values_at(root: Place, path: Iterable[str | int]) -> Values:
 
 def mark_watched(places: Iterable[Place]) -> None:
     parents: dict[Place, list[Place]] = {place: [] for place in places}
-    pending = [place for place in parents if place.guards or place.patterned]
+    pending = [place for place in parents if place.guards]
     if not pending:
         return
     for place in parents:

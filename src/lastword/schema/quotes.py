@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 KEYWORD = "x-quote"
 _QUOTABLE: ContextVar[Container[str] | None] = ContextVar("quotable", default=None)
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:[-+:.\dZ]+)?|\d\d:\d\d[-+:.\dZ]*")
+
+
+@dataclass(frozen=True)
+class WithMoments:
+    """The spans of a text, and every date and time in its standard form."""
+
+    spans: Container[str]
+
+    def __contains__(self, quote: object) -> bool:
+        return quote in self.spans or bool(_MOMENT.fullmatch(str(quote)))
 
 
 @contextmanager

@@ -31,6 +31,10 @@ class Respeller:
         self._shown = ""
         """The start of the joint's spelling, which has been passed on already."""
 
+    @property
+    def withholds_comma(self) -> bool:
+        return "," in self._joint and "," not in self._shown
+
     def feed(self, text: str) -> str:
         own, text = text[: self._given], text[self._given :]
         if own:

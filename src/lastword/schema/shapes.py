@@ -163,6 +163,12 @@ def meet(a: Shape, b: Shape) -> Shape:
     )
 
 
+def scalar_of(value: str | bool | Fraction | None) -> Scalar:
+    if isinstance(value, Fraction):
+        return Scalar("integer" if value.denominator == 1 else "fraction", value)
+    return Scalar("null" if value is None else "boolean" if isinstance(value, bool) else "string", value)
+
+
 def admits(shape: Shape, scalar: Scalar) -> bool:
     """Whether the limits allow this scalar; `values` is not consulted."""
     value = scalar.value

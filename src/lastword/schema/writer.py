@@ -42,6 +42,8 @@ class Compiled(NamedTuple):
     guards: frozenset[Guard]
     quotes: tuple[Place, ...] = ()
     """The places that may hold one."""
+    reads_valid_values: bool = False
+    """Whether some place has a typed quote, or takes a number as well as any text."""
 
 
 class Member(NamedTuple):
@@ -73,8 +75,10 @@ def compile_schema(
                 schema.notes += [note for note in dict.fromkeys(notes) if note not in schema.notes]
             mark_watched(writer.places.values())
             guards = frozenset().union(*(place.guards for place in writer.places.values()))
-            quotes = tuple(place for place in writer.places.values() if Values(tuple(place.shapes)).has_quotes)
-            return Compiled(expr, writer.place((schema.root,)), guards, quotes)
+            values = {place: Values(tuple(place.shapes)) for place in writer.places.values()}
+            quotes = tuple(place for place, each in values.items() if each.has_text_quotes or each.is_typed_quote)
+            reads = any(each.is_typed_quote or each.is_number_or_text for each in values.values())
+            return Compiled(expr, writer.place((schema.root,)), guards, quotes, reads)
     raise _conflicts(schema, syntax, endless).refusal()
 
 
@@ -125,7 +129,6 @@ class Writer:
         place.shapes = shapes = [within_reach(shape, self._rewriter.unquotable) for shape in shapes]
         for shape in shapes:
             place.guards.update(shape.guards)
-            place.patterned |= bool(shape.patterns or shape.formats)
         if len(shapes) > 1:
             place.branches |= any(sum(kind in shape.types for shape in shapes) > 1 for kind in _CONTAINERS)
         return shapes

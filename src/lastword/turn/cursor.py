@@ -26,6 +26,8 @@ class Cursor:
         self.cut = False
         """Whether it ended at a limit, so that more was to come."""
         self.position = 0
+        self.element_start: int | None = None
+        """The position of a value that stands between tags, while that is being read."""
         self._on_take = on_take
 
     def take(self, size: int, respell: Callable[[str], str] = str) -> str:

@@ -51,6 +51,22 @@ class Parser:
         return isinstance(self.node, Prose)
 
     @property
+    def in_data(self) -> bool:
+        """Whether it is in a constrained answer or in a call's arguments."""
+        return isinstance(self.node, ConstrainedAnswer | Arguments)
+
+    @property
+    def element_size(self) -> int | None:
+        """While it reads a value that stands between tags: how many characters have come since the opening tag."""
+        start = self._cursor.element_start
+        return None if start is None else self._cursor.position + len(self.pending) - start
+
+    @property
+    def withholds_comma(self) -> bool:
+        """Whether the model has written a comma that has not been passed on yet."""
+        return self._respeller is not None and self._respeller.withholds_comma
+
+    @property
     def has_content(self) -> bool:
         return Content in self._kinds_seen
 
@@ -153,7 +169,8 @@ class Parser:
 
     def _arguments(self, arguments: Arguments) -> Reading[Node]:
         index, self._calls = self._calls, self._calls + 1
-        respell = Respeller(arguments.spelling).feed if arguments.spelling else str
+        self._respeller = Respeller(arguments.spelling) if arguments.spelling else None
+        respell = self._respeller.feed if self._respeller else str
 
         def emit(text: str) -> None:
             if text := respell(text):

@@ -5,7 +5,6 @@ import json
 import pytest
 from support.servers import closed, tool
 
-from lastword.decoding.retries import LONGEST
 from lastword.decoding.rules import steering
 
 TEXT = {"anyOf": [{"type": "string"}, {"type": "null"}]}
@@ -162,29 +161,6 @@ def test_free_text_may_repeat_itself_and_is_never_called_closed(puppet):
     server = puppet("qwen3", [], habit=" and so on")
     reply = server.plain(tools=[tool("f")], max_tokens=400, on_length="close")
     assert (reply.tokens, reply.report["answer_closed"], reply.report["notes"]) == (400, False, [])
-
-
-DUE = closed(due={"type": "string", "format": "date"})
-
-
-def test_a_value_begun_in_the_wrong_form_is_tried_again(puppet):
-    server = puppet("plain", ['{"due": "', "15", "/03/2024"], likes=['2024-03-15"}'])
-    reply = server.ask(json_schema=DUE)
-    assert reply.content == '{"due": "2024-03-15"}'
-
-
-def test_a_second_try_that_is_no_better_is_dropped_and_the_client_is_told(puppet):
-    reply = puppet("plain", ['{"due": "', "2024-03", "/15", '-15"}']).ask(json_schema=DUE)
-    assert reply.content == '{"due": "2024-03-15"}'
-    assert reply.report["notes"] == ["the constraint overruled the model at #/due of json_schema"]
-
-
-@pytest.mark.parametrize("size", range(LONGEST - 3, LONGEST + 1))
-def test_a_value_that_ends_just_as_it_grows_too_long_for_a_second_try_is_kept(puppet, size):
-    words = [f" w{chr(97 + number % 26)}{chr(97 + number // 26)}" for number in range(size)]
-    server = puppet("plain", ['{"a": "', words[0], "/", *words[1:], '"}'])
-    reply = server.plain(json_schema=closed(a={"type": "string", "pattern": "^[a-z ]+$"}))
-    assert (reply.finish, reply.content[-6:]) == ("stop", f'{words[-1]}"}}')
 
 
 @pytest.mark.parametrize("banned", ["]", '"]'])

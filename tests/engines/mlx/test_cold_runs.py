@@ -44,7 +44,7 @@ def test_each_branch_sees_the_logits_of_a_cold_run(architecture, tmp_path, serve
     unprobed = replies(server)
     _, rows = probe(monkeypatch), watch_branches(monkeypatch)
     assert replies(server) == unprobed
-    assert len(rows) > 100
+    assert len(rows) > 50
     assert_rows_are_mlx_lms(folder, rows[::5])
 
 

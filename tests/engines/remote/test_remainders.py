@@ -43,7 +43,9 @@ def next_bytes(matcher, vocabulary):
 def check_walk(name, wish, seed, length=60, tags_are_tokens=False):
     prompter = from_description(name, tags_are_tokens)
     vocabulary, pick = prompter.vocabulary, random.Random(seed)
-    engine = SimpleNamespace(facts=ModelFacts("", vocabulary, CHATML, {}), context_size=10**4, jumps=False, close=None)
+    engine = SimpleNamespace(
+        facts=ModelFacts("", vocabulary, CHATML, {}), context_size=10**4, gives_logits=False, close=None
+    )
     request = Request(messages=QUESTION, **WISHES[wish])
     decoder = Service(engine, turn_format=prompter.format).prepare(request)[0]
     remainder, guide, ends = Remainder(decoder.transcript), vocabulary.guide([vocabulary.eos]), decoder.task.ends

@@ -66,7 +66,7 @@ def dictate(server, monkeypatch, turn):
                 job.deliver(job.decoder.take_events())
         assert job.decoder.done
 
-    monkeypatch.setattr(server.service.engine, "jumps", False)
+    monkeypatch.setattr(server.service.engine, "gives_logits", False)
     monkeypatch.setattr(server.service.engine, "submit", submit)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from lastword.decoding.endings import Endings
-from lastword.decoding.retries import Retries
 from lastword.decoding.rule import Rule, Wish
 from lastword.decoding.rules.budget import ReasoningBudget
 from lastword.decoding.rules.closing import Closing
@@ -14,8 +13,8 @@ from lastword.decoding.rules.layout import Layout
 from lastword.decoding.rules.loops import Loops
 from lastword.decoding.rules.quotes import Quotes
 from lastword.decoding.rules.steering import Steering
+from lastword.decoding.rules.values import Values
 from lastword.decoding.sampler import Logits, Mask
-from lastword.decoding.searches.evidence.fields import KeepsCheckpoints
 from lastword.decoding.transcript import Transcript
 
 
@@ -26,24 +25,21 @@ class Rules:
         self._by_hook: dict[str, list[Rule]] = {}
         self.guards = Guards(transcript)
         self.budget = ReasoningBudget(transcript)
-        self.retries = Retries(transcript)
-        going_back: list[Rule] = [self.guards, self.retries]
-        if task.plan.has_quotes:
-            going_back.insert(0, Quotes(transcript, self.guards, self.retries))
-        if task.budget and task.budget.call_triggers:
-            going_back.append(EarlyCalls(transcript, task.budget))
-        if task.options.confidence:
-            going_back.append(KeepsCheckpoints(transcript))
+        quotes = Quotes(transcript, self.guards) if task.plan.has_quotes else None
+        self.values = Values(transcript, self._endings, self.guards, quotes)
+        early_calls = EarlyCalls(transcript, task.budget) if task.budget and task.budget.call_triggers else None
+        has_json = bool(task.plan.answer or task.plan.tools)
+        going_back = [rule for rule in (quotes, self.guards, self.values if has_json else None, early_calls) if rule]
         closing = Closing(transcript, self._endings, going_back)
         self.all: list[Rule] = [
             *going_back,
-            EndOfGrammar(transcript),
+            EndOfGrammar(transcript, self.values),
             Loops(transcript, self.budget, closing),
             closing,
             self.budget,
             Steering(transcript, self._endings),
-            ForcedTokens(transcript),
-            Layout(transcript),
+            ForcedTokens(transcript, self.values),
+            Layout(transcript, self.values),
         ]
         """In the order in which they are asked: what takes text back, what ends the turn, and what adds to it."""
 

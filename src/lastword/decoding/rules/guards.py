@@ -27,6 +27,7 @@ _PLAIN_TRIES = 4
 _THOROUGH_TRIES = 64
 """Tries 5 to 64 backtrack from the value's last token, which finds any of a few valid ones. Later tries are random."""
 _STRING_END, _WORD_END = re.compile(b'"'), re.compile(rb"[\s,\]}]")
+_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"|[-+.\w]+')
 _CURED_BY_MORE = frozenset(("minProperties", "minItems", "minLength", "contains", "required"))
 _NOT_CURED_BY_MORE = frozenset(
     (
@@ -56,11 +57,18 @@ class Violation(NamedTuple):
     def is_scalar(self) -> bool:
         return self.scanner is not None and self.scanner.text[self.start : self.start + 1] not in "[{"
 
+    @property
+    def scalar(self) -> str:
+        found = self.scanner and _SCALAR.match(self.scanner.text, self.start)
+        return found[0] if found else ""
+
 
 class Guards(Rule):
     def __init__(self, transcript: Transcript) -> None:
         self.bans: dict[int, dict[int, bool]] = {}
         """For a step, the tokens that have led to an invalid value, and whether each was that value's end."""
+        self._rejected: dict[int, list[str]] = {}
+        """By the step that was chosen again: the JSON of each scalar that was invalid, or nothing for a container."""
         self.settled = len(transcript)
         """The steps that no guard will take back."""
         self._transcript = transcript
@@ -93,6 +101,10 @@ class Guards(Rule):
 
     def rewound(self, size: int) -> None:
         self.settled = min(self.settled, size)
+        self._rejected = {step: texts for step, texts in self._rejected.items() if step <= size}
+
+    def rejected_since(self, step: int) -> list[str]:
+        return [text for index, texts in self._rejected.items() if index >= step for text in texts]
 
     def check_turn(self, last: Step) -> Rewind | None:
         """Validate a complete turn against the client's own schemas. `last` is what the parser was still holding."""
@@ -133,7 +145,7 @@ class Guards(Rule):
         while violation.is_scalar and last > first and steps[last - 1].blanks:  # A number ends at its first blank.
             last -= 1
         choices = [index for index in range(first, last) if _is_a_choice(steps[index])]
-        if last >= first and steps[last].origin != "forced":
+        if last >= first and _is_chosen(steps[last]):
             choices.append(last)
         value = hash(violation.scanner.text[: violation.start] if violation.scanner else "")
         tries = self._tries[value] = self._tries[value] + 1
@@ -149,6 +161,7 @@ class Guards(Rule):
         else:
             inside = (i for i in choices if steps[i].offset > violation.start and steps[i].text.strip(' \n"[{:,'))
             index = next(inside, choices[-1])
+        self._rejected.setdefault(index, []).append(violation.scalar)
         return self._ban(index, ends_the_value=index == last and violation.is_scalar)
 
     def retreat_further(self, cause: str = "") -> Rewind:
@@ -196,7 +209,11 @@ class Guards(Rule):
 
 
 def _is_a_choice(step: Step) -> bool:
-    return step.origin != "forced" and not step.blanks
+    return _is_chosen(step) and not step.blanks
+
+
+def _is_chosen(step: Step) -> bool:
+    return step.origin != "forced" or step.pick.is_value
 
 
 def _is_alike(piece: bytes, banned: bytes, scanner: Scanner, ends_the_value: bool) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 
 from lastword.decoding.rule import Force, Rule
+from lastword.decoding.rules.values import Values
 from lastword.decoding.transcript import Transcript
 
 _KEY_END = "key end"
@@ -17,7 +18,8 @@ _GLUED_TO_A_QUOTE = "_$@#-./"
 
 
 class Layout(Rule):
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: Transcript, values: Values) -> None:
+        self._values = values
         self._transcript = transcript
         self._vocabulary = transcript.plan.vocabulary
         self._chosen: dict[Hashable, int] = {}
@@ -28,14 +30,14 @@ class Layout(Rule):
 
     def after_token(self) -> Force | None:
         """The token that the model chose when it last stood at such a place, if that can be taken for granted."""
-        self._place = self._find_place() if self._transcript.task.jumps else None
+        self._place = self._find_place() if self._transcript.task.gives_logits else None
         if (token := self._chosen.get(self._place)) is None or self._transcript.refuses_blanks:
             return None
         allows, encode = self._transcript.allows, self._vocabulary.encode
         opens_key = self._vocabulary.pieces[token].endswith(b'"')
         if opens_key and any(allows([token, *encode(sign)]) for sign in _GLUED_TO_A_QUOTE):
             return None
-        return Force([token]) if allows([token]) else None
+        return Force([token]) if allows([token]) and not self._values.asks_model() else None
 
     def appended(self) -> None:
         step = self._transcript.steps[-1]

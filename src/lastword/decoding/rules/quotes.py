@@ -44,8 +44,8 @@ class _Writing(NamedTuple):
 
 
 class Quotes(Rule):
-    def __init__(self, transcript: Transcript, guards: Guards, retries: Rule) -> None:
-        self._guards, self._retries = guards, retries
+    def __init__(self, transcript: Transcript, guards: Guards) -> None:
+        self._guards = guards
         self._transcript = transcript
         self._vocabulary = transcript.plan.vocabulary
         assert transcript.plan.prospects
@@ -66,13 +66,18 @@ class Quotes(Rule):
             raise RequestError(f"messages: the last message breaks {cause}")
         return self._guards.retreat_further(cause)
 
+    def refuses(self, token: int) -> bool:
+        writing = self._writing()
+        return writing is not None and not self._fits(writing, writing.held + self._vocabulary.exact_piece(token))
+
     def narrow(self, logits: Logits, mask: Mask) -> Mask:
         """Empty at a dead end."""
         if not (writing := self._writing()):
             return mask
         # Where the likeliest token is refused, as `Sixties` for `sixties`, the quote must be whole words.
-        is_second_try = self._guards.banned() or self._retries.banned()
-        if is_second_try or not self._fits(writing, writing.held + self._vocabulary.exact_piece(mask.best(logits))):
+        if self._guards.banned() or not self._fits(
+            writing, writing.held + self._vocabulary.exact_piece(mask.best(logits))
+        ):
             words = writing._replace(quotes=_alive(quote.in_whole_words() for quote in writing.quotes))
             if words.quotes and (fitting := self._likeliest(words, logits, mask)):
                 return mask.only(fitting)

@@ -62,6 +62,8 @@ class Steering(Rule):
         self._missing: list[_Missing] = []
         """A stack; a rewind restores the earlier entries."""
         self._stalls = 0
+        self._refusals = 0
+        """In a row."""
         self._nearest: int | None = None
         """The length of the shortest ending when the model last wanted to end."""
         self._too_costly = False
@@ -82,6 +84,7 @@ class Steering(Rule):
 
     def steer(self, wish: Wish, logits: Logits, mask: Mask) -> Mask:
         transcript = self._transcript
+        self._refusals = self._refusals + 1 if wish.is_refused else 0
         if not (wish.is_refused or self._missing) or self._too_costly:
             return mask
         if transcript.in_character or transcript.parser.in_reasoning:
@@ -99,6 +102,8 @@ class Steering(Rule):
             return self._once_stalled(logits, mask)
         if not (scanner := transcript.scanner) or not scanner.open:
             return mask
+        if self._refusals > PATIENCE and not scanner.in_string and any(each.closer == "]" for each in scanner.open):
+            return self._once_stalled(logits, mask)  # A model that is always refused would add items for ever.
         text = self._vocabulary.text(wish)
         if scanner.in_string and '"' not in text:
             return mask
@@ -106,7 +111,7 @@ class Steering(Rule):
             # It needs quotes, and is neither null nor the end. Before a key, the model's layout may come first.
             is_key = scanner.open[-1].closer == "}" and scanner.open[-1].key is None
             return self._only(lambda other: other.strip() == '"' or (is_key and other.isspace()), logits, mask)
-        allowed = self._allowed_start(text)
+        allowed = transcript.allowed_start(text)
         if scanner.in_string and '"' not in allowed:
             return self._once_stalled(logits, mask)
         if allowed.strip():
@@ -122,10 +127,6 @@ class Steering(Rule):
         places, _ = _commas(ending)
         self._missing = [_Missing(len(transcript), len(allowed.rstrip()), len(places), ending, places)]
         return self._toward_missing_members(logits, mask)
-
-    def _allowed_start(self, text: str) -> str:
-        starts = (text[:size] for size in range(len(text) - 1, 0, -1))
-        return next((start for start in starts if self._transcript.allows(self._vocabulary.encode(start))), "")
 
     def _toward_missing_members(self, logits: Logits, mask: Mask) -> Mask:
         """Each member that the model writes must be one that its container still needs. The values stay its own."""

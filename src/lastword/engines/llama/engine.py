@@ -97,7 +97,7 @@ class LlamaEngine(LocalEngine):
 
 
 class EmbeddingEngine:
-    jumps = gives_logits = False
+    gives_logits = False
     failure: str | None = None
 
     def __init__(self, path: Path, settings: Settings) -> None:

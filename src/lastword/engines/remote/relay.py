@@ -28,6 +28,7 @@ from lastword.engines.remote.upstream import Upstream
 from lastword.scheduler.jobs import Job
 
 _LAST_WORDS_SECONDS = 1.0
+_LAST_TOKENS = 4
 
 
 class Relay:
@@ -45,8 +46,9 @@ class Relay:
         self._changes = decoder.transcript.watch()
         self._refused: set[int] = set()
         """Tokens that the engine's grammar allows next and the decoder does not."""
-        self._unmasked = not (task.plan.binding or task.request.tools)
-        """Masks slow the engine down, so a turn that owes nothing goes without until the model first strays."""
+        self._unmasked = any(task.plan.documents()) or not (task.plan.binding or task.request.tools)
+        """Masks slow the engine down and hide what the model meant. So JSON and plain chat go without one until the
+        model strays, and JSON again from its next value on."""
         self._seeds = None if task.options.seed == -1 else random.Random(f"{task.options.seed}/{decoder.choice}")
         self._salt = _cache_salt(task.cache_owner)
         self._clock = time.perf_counter()
@@ -89,9 +91,8 @@ class Relay:
                 grammar, most = one_token(self._mask(), self._vocabulary), 1
         seed = self._seeds.getrandbits(63) if self._seeds else None
         logprobs = task.request.logprobs
-        return Ask(
-            self._transcript.tokens, grammar, most, task.ends, task.options, task.bias, logprobs, seed, self._salt
-        )
+        options = task.options.model_copy(update={"temperature": 0}) if self._transcript.is_greedy else task.options
+        return Ask(self._transcript.tokens, grammar, most, task.ends, options, task.bias, logprobs, seed, self._salt)
 
     def _mask(self) -> Mask:
         while True:
@@ -112,7 +113,7 @@ class Relay:
                 self._report()
                 if not agreed:
                     if output.count >= ask.most or output.ended or self._transcript.matcher.is_stopped():
-                        await _drain(outputs)
+                        await _drain(outputs, output.count + _LAST_TOKENS)
                     break
         if not output.count:
             raise EngineError("the engine answered with no tokens")
@@ -130,17 +131,21 @@ class Relay:
             return False
         if self._unmasked and not self._fits(token):
             self._unmasked = False
+            if token < len(self._vocabulary) and decoder.intercepts(token):
+                self._note_change()
             return False
         if token >= len(self._vocabulary) or token in self._refused:
             raise self._broken()
         if self._is_unwanted(token) or self._stands_for_text(token):
             self._refused.add(token)
             return False
-        size = len(self._transcript.tokens)
+        size, was_greedy, was_unmasked = len(self._transcript.tokens), self._transcript.is_greedy, self._unmasked
         self._accept(sample)
         unchanged = self._note_change()
         only_added_it = unchanged == size and len(self._transcript.tokens) == size + 1
-        return only_added_it and decoder.needs_logits and not decoder.branches
+        self._unmasked = was_unmasked or (decoder.needs_logits and decoder.asks_model())
+        is_same_ask = (self._transcript.is_greedy, self._unmasked) == (was_greedy, was_unmasked)
+        return only_added_it and is_same_ask and decoder.needs_logits and not decoder.branches
 
     def _fits(self, token: int) -> bool:
         return token < len(self._vocabulary) and not (self._transcript.refuses(token) or self._is_unwanted(token))
@@ -201,9 +206,10 @@ def _cache_salt(owner: bytes | None) -> str | None:
     return hashlib.sha256(b"cache_salt" + owner).hexdigest() if owner else None
 
 
-async def _drain(outputs: AsyncIterator[Chunk]) -> None:
+async def _drain(outputs: AsyncIterator[Chunk], most: int) -> None:
     """A stream that is about to end brings the usage, and leaves its connection fit for reuse."""
     with suppress(EngineError, TimeoutError):
         async with asyncio.timeout(_LAST_WORDS_SECONDS):
-            async for _ in outputs:
-                pass
+            async for output in outputs:
+                if output.count > most:  # With no mask, the model may write on after its answer.
+                    return

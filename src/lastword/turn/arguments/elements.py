@@ -149,8 +149,10 @@ class Elements:
                 emit(f'"{in_quotes(key)}": ')
             named = {child for place in places for child in place.members.get(key, ())} if brackets == "{}" else None
             children = named or {child for place in places for child in place.others}
+            cursor.element_start = cursor.position
             if not (yield from self._read_value(children, cursor, emit)):
                 return False
+            cursor.element_start = None
             if not (yield from cursor.through(self._closer_end, _ignore)):
                 return False
         if cursor.cut and not cursor.pending.startswith(self._lead + self._closer):
@@ -162,6 +164,7 @@ class Elements:
         """Reads up to the name in the closing tag."""
         allowed = [self._allowed[place] for place in places if place in self._allowed]
         if (yield from self._child_follows(cursor)):
+            cursor.element_start = None
             whole = yield from self._read_children(places, any(one.takes_lists for one in allowed), cursor, emit)
             return whole and (yield from cursor.through(self._lead, _ignore))
         literals = g.alt(*(one.literals for one in allowed))

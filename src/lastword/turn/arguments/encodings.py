@@ -159,9 +159,10 @@ class _Tagged:
                 return
             cursor.take(len(middle))
             emit(f'{lead}"{in_quotes(key := "".join(parts))}": ')
-            lead = ", "
+            lead, cursor.element_start = ", ", cursor.position
             if not (yield from self._value(key if key in self._other_values else None, middle, cursor, emit)):
                 return
+            cursor.element_start = None
         # A closing brace would make a call that was cut between two arguments look whole.
         if not (cursor.cut and self._opener.startswith(cursor.pending)):
             emit("{}" if lead == "{" else "}")

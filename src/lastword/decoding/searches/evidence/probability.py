@@ -88,20 +88,14 @@ class _Unexplored(NamedTuple):
         return self.probability >= (LEAST_LABEL_FORK if is_between_labels else LEAST_OTHER_FORK)
 
 
-class Estimate(NamedTuple):
-    shares: Shares
-    is_overruled: bool
-
-
 class Estimator:
     def __init__(self, transcript: Transcript, picks: Sequence[Pick]) -> None:
         self._transcript, self._picks = transcript, picks
         self._piece = transcript.plan.vocabulary.exact_piece
 
-    def estimate(self, candidates: Candidates, first: int, own: int, most_forks: int) -> Searching[Estimate]:
+    def estimate(self, candidates: Candidates, first: int, own: int, most_forks: int) -> Searching[Shares]:
         """`candidates` starts at the step `first`, and `own` is the value that was written."""
         path: list[tuple[int, _Node]] = []
-        is_overruled = False
         following: Candidates | None = candidates
         for index in range(first, len(self._picks)):
             if following is None or following.decided is not None:
@@ -109,7 +103,6 @@ class Estimator:
             token, distribution = self._picks[index].token, self._picks[index].distribution
             if distribution:
                 path.append((index, self._node(following, distribution)))
-                is_overruled |= self._forbidden_share(following, distribution, own) > 0.5
             following = following.after(self._piece(token))
         others = (
             (index, fork) for index, node in path for fork in node.forks if fork.token != self._picks[index].token
@@ -118,7 +111,7 @@ class Estimator:
         written: list[tuple[int, Shares]] = [(sys.maxsize, {own: 1.0})]
         for index, node in reversed(path):
             written.append((node.read, node.shares(written, self._picks[index].token)))
-        return Estimate(_among(written[-1][1], candidates.possible), is_overruled)
+        return _among(written[-1][1], candidates.possible)
 
     def _node(self, candidates: Candidates, distribution: Distribution) -> _Node:
         give_way()
@@ -146,14 +139,6 @@ class Estimator:
         total = distribution.allowed_share + sum(others.values())
         shares = {token: share * distribution.allowed_share for token, share in distribution.allowed.items()} | others
         return {token: share / total for token, share in shares.items()}
-
-    def _forbidden_share(self, candidates: Candidates, distribution: Distribution, own: int) -> float:
-        """Of the tokens that would have made another value here. Layout, and the same value in other tokens, do not."""
-        any_value = candidates._replace(is_exhaustive=False)
-        outcomes = ((any_value.after(self._piece(token)), share) for token, share in distribution.forbidden.items())
-        return sum(
-            share for outcome, share in outcomes if outcome and all(own != each for each, _ in outcome.spellings)
-        )
 
     def _follow(self, waiting: list[_Unexplored], most: int) -> Searching[None]:
         """Explore `most` forks, the likeliest first. The next few are run ahead of their turn, to share a pass."""

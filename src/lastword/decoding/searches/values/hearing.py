@@ -1,0 +1,133 @@
+"""Let the model write one value with no mask, and find where that value ends."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import NamedTuple
+
+from lastword.base.symbols import MARK
+from lastword.decoding.branch import Branch, Write
+from lastword.decoding.rule import Searching, Wish
+from lastword.decoding.sites import Site
+
+LONGEST = 48
+"""Tokens of a value. A stream holds so many back, since they may yet change."""
+_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
+_QUOTED = re.compile(_STRING, re.DOTALL)
+_BRACKETS = re.compile(rf"{_STRING}|[][{{}}]", re.DOTALL)
+_LEAVES = re.compile(rf"""({_STRING}|[^][{{}}\s,:="']++(?:,\d{{3}}[\d.]*+)*+)(\s*[:=])?""", re.DOTALL)
+_ENDS = r"[]})\n`\ud800-\udfff]| //| #"
+_BARE = {
+    True: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|,\D)"),
+    False: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|,[^ \d]|, \D)"),
+}
+"""In a list and outside one, where a comma and a space may lead on to a date's year."""
+
+
+class Heard(NamedTuple):
+    text: str
+    """Without its quotes and escapes."""
+    is_quoted: bool
+    end: int
+    """Of its raw text, from the start of the site."""
+    leaves: tuple[Heard, ...] | None = None
+    """For a list or an object: the scalars in it."""
+
+
+class Hearing(NamedTuple):
+    heard: Heard | None
+    """None if the value did not end in time."""
+    text: str
+    """The tail's text, and all that the model wrote after it."""
+    p: float
+    """Of the value's tokens. Without `confidence`, of those from the refused one on."""
+
+
+def find_value(site: Site, raw: str, is_over: bool = False) -> Heard | None:
+    """The value that `raw` starts with, or None if that has not ended yet. `is_over` if the turn ends after `raw`."""
+    delimiter, raw = site.document.markup.delimiter, raw + "\n" * is_over
+    start = len(raw) - len(raw.lstrip())
+    if site.is_element:
+        closer = re.escape(site.document.markup.closer.strip())
+        if not (found := re.search(rf"{closer}|\n<|{MARK.pattern}" + r"|\Z" * is_over, raw)):
+            return None
+        text, end = raw[: found.start()].strip(), len(raw[: found.start()].rstrip())
+        return _container(text, end) if text[:1] in ("[", "{") else _scalar(text, end)
+    if delimiter and raw.startswith(delimiter, start):
+        text, closed, _ = raw[start + len(delimiter) :].partition(delimiter)
+        return Heard(text, True, start + len(text) + 2 * len(delimiter)) if closed else None
+    if raw[start : start + 1] in ("[", "{"):
+        depth = 0
+        for found in _BRACKETS.finditer(raw := raw.replace(delimiter, '"') if delimiter else raw):
+            depth += (found[0] in "[{") - (found[0] in "]}")
+            if not depth:
+                return _container(raw[start : found.end()], found.end())
+        return None
+    found = (_QUOTED if raw[start : start + 1] in ('"', "'") else _BARE[site.in_list]).match(raw, start)
+    return found and _scalar(found[0].rstrip(), found.end())
+
+
+def _scalar(raw: str, end: int) -> Heard:
+    if not _QUOTED.fullmatch(raw):
+        return Heard(raw, False, end)
+    text = raw[1:-1].replace("\\'", "'")
+    with suppress(ValueError):  # A lone backslash, or a lone surrogate, stays as it was written.
+        text = json.loads(f'"{text}"', strict=False).encode().decode()
+    return Heard(text, True, end)
+
+
+def _container(raw: str, end: int) -> Heard:
+    leaves = tuple(_scalar(found[1], end) for found in _LEAVES.finditer(raw) if not found[2])
+    return Heard(raw, False, end, leaves)
+
+
+def text_after(site: Site, tokens: Sequence[int]) -> str:
+    """The tail's text, if the turn went on with `tokens`."""
+    transcript = site.tail.transcript
+    written = [token for token in tokens if token not in transcript.task.ends]
+    return site.tail.text + transcript.plan.vocabulary.decode_marked(written, transcript.half_character)
+
+
+def value_after(site: Site, tokens: Sequence[int]) -> Heard | None:
+    return find_value(site, text_after(site, tokens)[site.start :], tokens[-1] in site.tail.transcript.task.ends)
+
+
+def hear(site: Site, wish: Wish) -> Searching[Hearing]:
+    """The turn so far is the model's own, so the branch only has to go on from the refused token."""
+    transcript = site.tail.transcript
+    tokens, logprobs = (wish.token,), [wish.logprob]
+
+    def is_over(written: Sequence[int]) -> bool:
+        return len(written) >= LONGEST or written[-1] in transcript.task.ends or bool(value_after(site, written))
+
+    written: Sequence[int] = tokens
+    if not is_over(tokens) and len(transcript.tokens) + 1 < transcript.task.context_size:
+        [outcome] = yield [Branch(len(transcript), tokens, Write(is_over))]
+        written, logprobs = outcome.tokens, [*logprobs, *outcome.logprobs]
+    heard = value_after(site, written)
+    return Hearing(heard, text_after(site, written), probability(site, heard, written, logprobs))
+
+
+def probability(site: Site, heard: Heard | None, tokens: Sequence[int], logprobs: list[float]) -> float:
+    """Layout and quotes around the value do not count."""
+    assert site.start is not None
+    transcript = site.tail.transcript
+    steps = transcript.steps[site.tail.first :]
+    texts = [*(step.text for step in steps), *map(transcript.plan.vocabulary.marked_text, tokens)]
+    known = (step.pick.distribution for step in steps)
+    shares = [
+        each.allowed.get(step.pick.token, 1.0) * each.allowed_share if each else 1.0
+        for step, each in zip(steps, known, strict=True)
+    ]
+    shares += map(math.exp, logprobs)
+    end = site.start + heard.end if heard else math.inf
+    p, position = 1.0, 0
+    for text, share, stop in zip(texts, shares, accumulate(map(len, texts)), strict=False):
+        inside = text[max(site.start - position, 0) : int(min(max(end - position, 0), len(text)))]
+        p, position = p * share if inside.strip(" \t\n\"'") else p, stop
+    return p
