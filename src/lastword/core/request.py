@@ -101,7 +101,9 @@ class Options(BaseModel):
         default="omit", description="whether an object may get keys that its schema neither lists nor forbids"
     )
     schema_in_prompt: StrictBool | Literal["auto"] = Field(
-        default="auto", description="show the model the schema; auto does if it has descriptions or the model reasons"
+        default="auto",
+        description="show the model the schema; auto does if it has descriptions, if the messages do not name all its"
+        " keys and labels, or if the model reasons",
     )
 
     confidence: bool = Field(default=False, description="report how likely the model found each value of the JSON")

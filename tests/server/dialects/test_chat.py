@@ -167,6 +167,8 @@ def test_a_start_that_breaks_the_schema_is_refused(server, schema, start):
     [
         ("plain", {"json_schema": closed(t={"type": "number", "description": "in kelvin"})}, True),
         ("plain", {"json_schema": closed(kelvin="number")}, False),
+        ("plain", {"json_schema": closed(kelvin="number", bar="number")}, True),
+        ("plain", {"json_schema": closed(kelvin="number", bar="number"), "schema_in_prompt": False}, False),
         ("plain", {"json_schema": closed(kelvin="number"), "schema_in_prompt": True}, True),
         ("qwen3.5", {"json_schema": closed(kelvin="number")}, True),
         ("qwen3.5", {"json_schema": closed(kelvin="number"), "schema_in_prompt": False}, False),
@@ -174,7 +176,7 @@ def test_a_start_that_breaks_the_schema_is_refused(server, schema, start):
     ],
 )
 def test_when_the_model_sees_the_schema(puppet, family, fields, shown):
-    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Water boils at?"}]
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Water boils at, in kelvin?"}]
     prompt = puppet(family, []).http.post("/apply-template", json={"messages": messages} | fields).json()["prompt"]
     assert ("kelvin" in prompt.partition("Be brief.")[2].partition("<|im_end|>")[0]) == shown
 

@@ -26,6 +26,7 @@ from lastword.turn.prompt.detect.detection import detect, renders_calls, teaches
 from lastword.turn.prompt.detect.probes import TOOLS, Probes
 from lastword.turn.prompt.history import Form, History, deep_map
 from lastword.turn.prompt.insertion import PLACEHOLDER, with_instructions
+from lastword.turn.prompt.naming import names_all
 from lastword.turn.prompt.oversize import refuse_long_text, refuse_many_messages
 from lastword.turn.prompt.template import Entry, Template
 from lastword.turn.prompt.tool_entries import NO_PARAMETERS as NO_PARAMETERS
@@ -88,7 +89,7 @@ class Prompter:
         return value if is_clean else deep_map(value, self._protect)
 
     def prompt(self, request: Request, options: Options, context_size: int = sys.maxsize) -> Prompt:
-        """`context_size` only spares the work on a prompt that is far beyond it."""
+        """`context_size` spares the work on a prompt that is far beyond it, and keeps a vast schema out."""
         if request.prompt is not None:
             parts = [request.prompt] if isinstance(request.prompt, str) else request.prompt
             refuse_long_text("".join(part for part in parts if isinstance(part, str)), self.vocabulary, context_size)
@@ -102,6 +103,8 @@ class Prompter:
         messages, continued = list(request.messages), None
         if request.continues and messages[-1].role == "assistant" and not messages[-1].calls:
             continued = messages.pop()
+        if options.schema_in_prompt == "auto" and _has_unnamed(request, messages, context_size):
+            options = options.model_copy(update={"schema_in_prompt": True})
         try:
             text, notes = self._render_best(messages, request, options)
         except RunawayError as error:
@@ -252,6 +255,14 @@ def _schema_instructions(schema: Any, description: str) -> str:
 
 def _without_options(schema: Any) -> Any:
     return {key: value for key, value in schema.items() if key != "x-guidance"} if isinstance(schema, dict) else schema
+
+
+def _has_unnamed(request: Request, messages: Sequence[Message], context_size: int) -> bool:
+    if not isinstance(wish := request.constraint, JsonSchema):
+        return False
+    # At three or four characters to a token, a longer schema would crowd out the messages and the answer.
+    fits = len(json.dumps(wish.schema, ensure_ascii=False)) <= context_size
+    return fits and not names_all(messages, _as_meant(wish.schema))
 
 
 def _wants_schema(request: Request, options: Options, will_reason: bool) -> bool:
