@@ -2,19 +2,23 @@
 
 import json
 import random
+from datetime import date, datetime, time
 from decimal import Decimal
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from fractions import Fraction
 from ipaddress import IPv4Interface
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Optional
 
 import pydantic
 import pytest
 from pydantic import BaseModel, Field
 from support.grammars import Language, compiled
+from typing_extensions import TypeAliasType
 
+from lastword import Quote, RequestError
 from lastword.grammar.walk import Walker
 from lastword.library.python_types import PythonType
+from lastword.library.tools import parse_tools
 from lastword.schema.syntax import SPACED
 
 
@@ -38,6 +42,12 @@ TYPES = [
     (dict[Level, bool], '{"2": true}', '{"3": true}'),
     (dict[Annotated[str, Field(pattern="^a$")], bool], '{"a": true}', '{"b": true}'),
     (pydantic.NaiveDatetime, '"2026-03-14T09:30:00"', '"2026-03-14T09:30:00Z"'),
+    (pydantic.AwareDatetime, '"2026-03-14T09:30:00Z"', '"2026-03-14T09:30:00"'),
+    (datetime, '"2026-03-14T09:30:00"', '"2026-02-30T09:30:00"'),
+    (datetime, '"2026-03-14T09:30:00+01:00"', '"2026-03-14"'),
+    (time, '"15:30:00"', '"24:30:00"'),
+    (time, '"15:30:00Z"', '"3:30 PM"'),
+    (dict[time, bool], '{"15:30:00": true}', '{"a": true}'),
     (pydantic.UUID4, UUID.format(4), UUID.format(1)),
     (pydantic.IPvAnyAddress, '"::1"', '"home"'),
     (IPv4Interface, '"10.0.0.1/8"', '"10.0.0.1/33"'),
@@ -97,3 +107,70 @@ def test_decimals_keep_their_digits_and_other_numbers_stay_floats():
             "[Decimal('12345678901234567.89'), Decimal('19.90'), Decimal('0.10'), 0.1, Decimal('1.5'), 1.5]"
         )
     assert "x-" not in json.dumps(kind.schema)
+
+
+def test_a_time_with_no_zone_keeps_none():
+    assert PythonType(time).parse('"15:30:00"') == time(15, 30)
+    assert PythonType(datetime).parse('"2026-03-14T15:30:00"').tzinfo is None
+
+
+class Port(StrEnum):
+    BREST = "Brest"
+    CORK = "Cork"
+
+
+def members(schema):
+    """Without what only documents them, and with any pattern as `True`."""
+    kept = ("type", "format", "minimum", "enum", "x-quote")
+    return [
+        {key: each[key] for key in kept if key in each} | ({"pattern": True} if "pattern" in each else {})
+        for each in schema.get("anyOf", [schema])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        (str, [{"type": "string"}]),
+        (int, [{"type": "integer"}]),
+        (float, [{"type": "number"}]),
+        (Decimal, [{"type": "number"}]),
+        (TypeAliasType("Money", Decimal), [{"type": "number"}]),
+        (Annotated[Decimal, Field(ge=0)], [{"type": "number", "minimum": 0}]),
+        (date, [{"type": "string", "format": "date"}]),
+        (time, [{"type": "string", "format": "time"}, {"type": "string", "pattern": True}]),
+        (datetime, [{"type": "string", "format": "date-time"}, {"type": "string", "pattern": True}]),
+        (pydantic.AwareDatetime, [{"type": "string", "format": "date-time"}]),
+        (int | str, [{"type": "integer"}, {"type": "string"}]),
+        (Port, [{"type": "string", "enum": ["Brest", "Cork"]}]),
+    ],
+)
+def test_a_quote_lands_on_each_member_but_null(kind, expected):
+    expected = [each | {"x-quote": True} for each in expected]
+    optional = [*expected, {"type": "null"}]
+    fields = {
+        "one": (Annotated[kind, Quote], expected),
+        "outer": (Annotated[Optional[kind], Quote()], optional),  # noqa: UP045
+        "inner": (Annotated[kind, Quote] | None, optional),
+    }
+    model = pydantic.create_model("Quoted", plain=kind, **{name: (hint, ...) for name, (hint, _) in fields.items()})
+    schema = PythonType(model).schema
+    for name, (_, wanted) in fields.items():
+        assert members(schema["properties"].pop(name)) == wanted, name
+    assert "x-quote" not in json.dumps(schema)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(Annotated[kind, Quote] for kind in (bool, None, Any, list[str], Fee, Bill, str | bool, Fee | None)),
+        dict[Annotated[int, Quote], str],
+    ],
+)
+def test_a_quote_on_another_type_is_an_error(kind):
+    def function(argument: kind): ...
+
+    with pytest.raises(RequestError, match=r"^Quote: "):
+        PythonType(kind)
+    with pytest.raises(RequestError, match="Quote: "):
+        parse_tools([function])

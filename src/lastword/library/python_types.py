@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import json
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from lastword.core import exact_json
+from lastword.core.errors import RequestError
 from lastword.schema import quotes
 from lastword.schema.formats import FORMATS
 from lastword.schema.outline import pointer_to, subschemas
@@ -27,6 +29,8 @@ _DECIMAL = "x-lastword-decimal"
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _WHOLE = r"-?(0|[1-9]\d*)"
 _UNSIGNED = r"\d+(\.\d+)?"
+_DECIMAL_TEXT = {"type": "string", "pattern": f"^-?{_UNSIGNED}$"}
+_ZONELESS_TIME = r"([01]\d|2[0-3])(:[0-5]\d){2}(\.\d{1,6})?"
 _KEYS = {"integer": _WHOLE, "number": rf"{_WHOLE}(\.\d+)?", "boolean": "true|false"}
 _IPV4_PREFIX = rf"{FORMATS['ipv4']}(/(3[0-2]|[12]?\d))?"
 _IPV6_PREFIX = rf"({FORMATS['ipv6']})(/(12[0-8]|1[01]\d|[1-9]?\d))?"
@@ -46,13 +50,35 @@ _PATTERNS = {
 
 
 class Quote:
-    """`Annotated[str, Quote]` is a string that must be an exact span of a user's or a tool's message."""
+    """`Annotated[str, Quote]` is a string that must be an exact span of a user's or a tool's message.
+
+    On a number, a date or a time, the model copies the span as it is written, and the value is its reading.
+    """
 
     @classmethod
     def __get_pydantic_json_schema__(
         cls, schema: core_schema.CoreSchema, write: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
-        return write(schema) | {quotes.KEYWORD: True}
+        return _as_quote(write(schema), write)
+
+
+def _as_quote(schema: JsonSchemaValue, write: GetJsonSchemaHandler) -> JsonSchemaValue:
+    """Each member of a union is marked, so that none is a way around the quote."""
+    if "$ref" in schema:
+        with suppress(LookupError):  # A class that holds itself is not written yet.
+            schema = write.resolve_ref_schema(schema) | {key: schema[key] for key in schema if key != "$ref"}
+    if schema.get("type") in ("string", "number", "integer"):
+        return schema | {quotes.KEYWORD: True}
+    if "type" in schema or "anyOf" not in schema:
+        kind = schema.get("type", "this type")
+        raise RequestError(f"Quote: only a string, a number, a date or a time can be quoted, and not {kind}")
+    members = [
+        each if each == {"type": "null"} else _as_quote(each, write)
+        for each in schema["anyOf"]
+        if each != _DECIMAL_TEXT
+    ]
+    rest = {key: schema[key] for key in schema if key != "anyOf"}
+    return rest | (members[0] if len(members) == 1 else {"anyOf": members})
 
 
 class PythonType:
@@ -115,7 +141,7 @@ class _Narrower(GenerateJsonSchema):
             limits["anyOf"] = [_fitting(digits, places) for places in range(digits + 1)]
         if limits:
             return {"type": "number", _DECIMAL: True} | limits
-        return {"anyOf": [{"type": "number", _DECIMAL: True}, {"type": "string", "pattern": f"^-?{_UNSIGNED}$"}]}
+        return {"anyOf": [{"type": "number", _DECIMAL: True}, dict(_DECIMAL_TEXT)]}
 
     def union_schema(self, schema: core_schema.UnionSchema) -> JsonSchemaValue:
         """Beside `str` or `float`, a number in quotes would change which member of the union takes it."""
@@ -139,15 +165,20 @@ class _Narrower(GenerateJsonSchema):
         keys = self.generate_inner(schema)
         keys = self.definitions.get(self.json_to_defs_refs[keys["$ref"]], {}) if "$ref" in keys else keys
         kind = str(keys.get("anyOf", [keys])[0].get("type"))
+        if schema["type"] != "str" and any(quotes.KEYWORD in each for each in keys.get("anyOf", [keys])):
+            raise RequestError("Quote: the keys of a dict can be quoted only if they are of type str")
+        if schema["type"] in ("time", "datetime") and "anyOf" in keys:
+            return keys
         if kind not in _KEYS or (schema["type"] != "decimal" and "anyOf" in keys):
             return None
         return {"enum": list(map(json.dumps, keys["enum"]))} if "enum" in keys else {"pattern": f"^({_KEYS[kind]})$"}
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
-        if schema.get("tz_constraint") != "naive":
-            return super().datetime_schema(schema)
-        # The format `date-time` demands the very time zone that this type forbids.
-        return {"type": "string", "pattern": rf"^{FORMATS['date']}T([01]\d|2[0-3])(:[0-5]\d){{2}}(\.\d{{1,6}})?$"}
+        zoneless = f"{FORMATS['date']}T{_ZONELESS_TIME}"
+        return _by_zone(schema.get("tz_constraint"), super().datetime_schema(schema), zoneless)
+
+    def time_schema(self, schema: core_schema.TimeSchema) -> JsonSchemaValue:
+        return _by_zone(schema.get("tz_constraint"), super().time_schema(schema), _ZONELESS_TIME)
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:
         result = super().url_schema(schema)
@@ -158,6 +189,14 @@ class _Narrower(GenerateJsonSchema):
 
     def complex_schema(self, schema: core_schema.ComplexSchema) -> JsonSchemaValue:
         return {"type": "string", "pattern": f"^-?{_UNSIGNED}(j|[+-]{_UNSIGNED}j)?$"}
+
+
+def _by_zone(rule: str | int | None, zoned: JsonSchemaValue, pattern: str) -> JsonSchemaValue:
+    """The formats `time` and `date-time` demand a zone, which the model would have to make up."""
+    zoneless = {"type": "string", "pattern": f"^{pattern}$"}
+    if rule is None:
+        return {"anyOf": [zoned, zoneless]}
+    return zoneless if rule == "naive" else zoned
 
 
 def _fitting(digits: int | None, places: int) -> JsonSchemaValue:
