@@ -140,7 +140,8 @@ def test_a_preset_gives_way_to_later_flags():
 def test_every_field_of_a_request_has_a_flag_with_help(capsys):
     flags = "-n 9 -s 3 --temp 0.5 --reasoning-budget 7 --schema-in-prompt off --on-length close --no-cache-prompt"
     said = {"max_tokens": 9, "seed": 3, "temperature": 0.5, "reasoning_budget_tokens": 7, "schema_in_prompt": False}
-    said |= {"on_length": "close", "cache_prompt": False, "chat_template_kwargs": {"a": 1}}
+    said |= {"on_length": "close", "on_conflict": "nearest", "cache_prompt": False, "chat_template_kwargs": {"a": 1}}
+    flags += " --on-conflict nearest"
     assert option_defaults(given("")) == {}
     assert option_defaults(given(f"""{flags} --chat-template-kwargs '{{"a": 1}}' """)) == said
     with pytest.raises(SystemExit):

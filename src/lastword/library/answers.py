@@ -49,7 +49,7 @@ class Answer(Generic[T]):
     _value: T | None = field(default=None, repr=False)
     calls: tuple[Call, ...] = ()
     fields: Mapping[str, Field] = field(default_factory=dict, repr=False, hash=False)
-    """By JSON pointer: with `confidence` each value's evidence, and otherwise each quote's place."""
+    """By JSON pointer: the quotes and the values that were respelled or overruled, or with `confidence` all."""
 
     @property
     def message(self) -> dict[str, Any]:

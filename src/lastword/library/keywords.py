@@ -70,6 +70,7 @@ class Fields(TypedDict, total=False):
     cache_prompt: bool
     json_whitespace: Literal["spaced", "compact", "flexible"]
     on_length: Literal["cut", "close"]
+    on_conflict: Literal["error", "nearest"]
     extra_keys: Literal["omit", "allow"]
     schema_in_prompt: bool | Literal["auto"]
     confidence: bool

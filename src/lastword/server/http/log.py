@@ -56,6 +56,8 @@ class RequestLog:
             yield f"cached={sum(finished.meter.cached_tokens for finished in firsts)}"
             yield f"completion={sum(finished.completion_tokens for _, finished in exchange.finished)}"
             yield f"finish={','.join(sorted({finished.reason for _, finished in exchange.finished}))}"
+            if overruled := sum(each.overruled for _, finished in exchange.finished for each in finished.fields or ()):
+                yield f"overruled={overruled}"
         if exchange.embedded_tokens:
             yield f"prompt={exchange.embedded_tokens}"
         if exchange.error or len(exchange.finished) < exchange.choices:
