@@ -239,6 +239,15 @@ class TestFaults:
 
 
 class TestForm:
+    def test_a_setting_is_sent_only_once_it_is_set(self, puppet, visit):
+        page = visit(puppet("plain", ["a"]))
+        assert page.run("schema", TIDE) == "Valid"
+        assert not page.requests()[-1].keys() & {"temperature", "on_conflict"}
+        page.fill("#temperature", "0")
+        page.fill("#on_conflict", "nearest")
+        assert page.run() == "Valid"
+        assert page.requests()[-1].items() >= {"temperature": 0, "on_conflict": "nearest"}.items()
+
     def test_a_draft_outlives_examples_a_reload_and_another_page(self, puppet, visit):
         page = visit(server := puppet("plain", ["a"]))
         page.click("#examples button:last-of-type")
@@ -431,7 +440,7 @@ class TestEvidence:
         page.fill("#prompt", "😀😀 High water <i>! Go.")
         assert page.run("schema", {"const": answer}) == "Valid"
         assert page.find("#judged").text == json.dumps(answer)
-        assert [page.texts(f".{level}") for level in ("sure", "unsure", "doubtful")] == [
+        assert [page.texts(f".{level}") for level in ("sure", "unsure", "overruled")] == [
             ['"High water"', '"water <i>!"'],
             ['"<i>x</i>"'],
             ["9007199254740993"],
@@ -454,9 +463,38 @@ class TestEvidence:
         page.click("#by-token")
         assert (page.shows("#answer"), page.shows("#judged")) == (True, False)
 
+    def test_what_the_model_wrote_is_shown_and_only_an_overruled_value_warns(self, puppet, visit):
+        page = visit(puppet("plain", ["a"]))
+        report_fields(
+            page,
+            [
+                {"pointer": "/total", "wanted": "1,250"},
+                {"pointer": "/hours", "wanted": MARKUP, "overruled": True},
+                {"pointer": "/day", "wanted": "1 May 2026", "p": 0.95},
+                {"pointer": "/age", "wanted": "150", "p": 0.95, "overruled": True},
+                {"pointer": "/note", "wanted": ""},
+            ],
+        )
+        answer = {"total": 1250, "day": "2026-05-01", "age": 120}
+        assert page.run("schema", {"const": answer}) == "Valid"
+        assert page.find("#judged").text == json.dumps(answer)
+        looks = [page.texts(f".{look}") for look in ("unrated", "sure", "overruled", "doubtful")]
+        assert looks == [["1250"], ['"2026-05-01"'], ["120"], []]
+        assert page.texts("#remarks dt") == ["/total", "/hours", "/day 95%", "/age 95%", "/note"]
+        total, hours, _, _, note = page.texts("#remarks div")
+        assert total == "/totalThe model wrote “1,250”."
+        assert all(part in hours for part in (MARKUP, "Overruled", "Left out"))
+        assert note == "/noteThe model wrote an empty text.Left out of the answer."
+        assert page.find(".unrated").accessible_name.split() == ["/total:", "1250", "The", "model", "wrote", "“1,250”."]
+        assert not page.texts("main img")
+
+        report_fields(page, [{"pointer": "/age", "wanted": "150", "overruled": True}])
+        assert (page.run(), page.texts(".overruled"), page.texts("[data-p]")) == ("Valid", ["120"], [])
+        assert "NaN" not in page.find("#card").get_property("innerHTML")
+
     def test_arguments_are_tinted_and_the_next_run_starts_clean(self, puppet, visit):
         page = visit(puppet("qwen3", ["a"]))
-        report_fields(page, [{"call": 0, "pointer": "/port", "p": 0.5, "overruled": True}])
+        report_fields(page, [{"call": 0, "pointer": "/port", "p": 0.5, "closed": True}])
         assert page.run("tools", [tool("tide", port={"const": "Cork"})]) == "Valid"
         assert (page.text(".doubtful"), page.text("#remarks dt")) == ('"Cork"', "tide /port 50%")
         assert page.run("schema", "{,") == "Refused"

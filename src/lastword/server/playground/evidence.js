@@ -1,4 +1,4 @@
-// How sure the model was of each value, and where in the prompt each quote is.
+// How sure the model was of each value, what it wrote in its place, and where in the prompt each quote is.
 
 import { $, element } from "./dom.js";
 import { readJson } from "./json.js";
@@ -11,27 +11,32 @@ function percent(p) {
   return p > 0 && p < 0.01 ? "<1%" : `${Math.round(100 * p)}%`;
 }
 
-function levelOf(p) {
+/** An overruled value's `p` is that of what the model wrote, so a high one is no comfort. */
+function levelOf({ p, overruled }) {
+  if (overruled) return "overruled";
+  if (p === undefined) return "unrated";
   if (p >= SURE) return "sure";
   return p >= UNSURE ? "unsure" : "doubtful";
 }
 
 const nameOf = ({ call, pointer }, calls) => [calls[call]?.name, pointer].filter(Boolean).join(" ") || "The answer";
 
-function remarksOn({ alternatives, overruled, closed, source }) {
+function remarksOn({ alternatives, overruled, closed, source, wanted, isAbsent }) {
   const odds = alternatives?.map(({ value, p }) => `${JSON.stringify(value)} ${percent(p)}`).join(", ");
   return [
     odds,
-    overruled && "Overruled: the model wanted something that the constraint forbids.",
+    wanted !== undefined && (wanted ? `The model wrote “${wanted}”.` : "The model wrote an empty text."),
+    overruled && "Overruled: the constraint excludes what the model wrote, or that has several readings.",
+    isAbsent && "Left out of the answer.",
     closed && "Closed: it was written or cut to end the answer.",
     source && "Quoted from the prompt.",
   ].filter(Boolean);
 }
 
 function tintedValue(text, field) {
-  const label = [`${field.name}: ${text}`, `${percent(field.p)} sure`, ...remarksOn(field)].join("\n");
-  const value = element("span", text, { className: `field ${levelOf(field.p)}`, tabIndex: 0, role: "group", ariaLabel: label, title: label });
-  value.dataset.p = percent(field.p);
+  const label = [`${field.name}: ${text}`, field.odds && `${field.odds} sure`, ...remarksOn(field)].filter(Boolean).join("\n");
+  const value = element("span", text, { className: `field ${levelOf(field)}`, tabIndex: 0, role: "group", ariaLabel: label, title: label });
+  if (field.odds) value.dataset.p = field.odds;
   value.onfocus = value.onblur = ({ type }) => {
     for (const mark of field.marks) mark.classList.toggle("current", type === "focus");
     if (type === "focus" && field.marks.length) $("quotes").scrollTop = field.marks[0].offsetTop;
@@ -41,10 +46,12 @@ function tintedValue(text, field) {
 
 /** The nodes of a JSON text, in which each of `fields` is tinted. */
 function tinted(text, fields) {
-  const { spans } = readJson(text);
+  const { spans, fault } = readJson(text);
   const nodes = [];
   let shown = 0;
   for (const field of fields) {
+    // In a cut answer, a value without a span may only be unfinished.
+    field.isAbsent = !fault && !spans.has(field.pointer);
     const [start, end] = spans.get(field.pointer) ?? [];
     if (!(start >= shown)) continue;
     nodes.push(text.slice(shown, start), tintedValue(text.slice(start, end), field));
@@ -79,7 +86,8 @@ export function clearEvidence() {
 }
 
 export function showEvidence(reported, { content, calls }, form) {
-  const fields = reported.map((field) => ({ ...field, name: nameOf(field, calls), marks: [] }));
+  const oddsOf = ({ p }) => (p === undefined ? "" : percent(p));
+  const fields = reported.map((field) => ({ ...field, name: nameOf(field, calls), odds: oddsOf(field), marks: [] }));
   const quotes = fields.filter(({ source }) => source?.message === (form.system ? 1 : 0));
   $("quotes").replaceChildren(element("div", quotes.length ? marked(form.prompt, quotes) : []));
   $("quoted").hidden = !quotes.length;
@@ -89,7 +97,7 @@ export function showEvidence(reported, { content, calls }, form) {
   $("judged").replaceChildren(element("div", [...tinted(content, fieldsOf(null)), ...calls.flatMap(callNodes)]));
 
   const remarked = fields.filter((field) => remarksOn(field).length);
-  const row = (field) => [element("dt", `${field.name} ${percent(field.p)}`), ...remarksOn(field).map((text) => element("dd", text))];
+  const row = (field) => [element("dt", `${field.name} ${field.odds}`.trim()), ...remarksOn(field).map((text) => element("dd", text))];
   $("remarks").replaceChildren(...remarked.map((field) => element("div", row(field))));
   $("tints").hidden = !fields.length;
   showTint();

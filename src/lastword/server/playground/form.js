@@ -7,7 +7,7 @@ import { clearProblem } from "./problem.js";
 
 const SOURCE_NAMES = { schema: "JSON Schema", grammar: "GBNF grammar", regex: "Regular expression", tools: "Tools, as JSON" };
 const FIRST_SOURCES = Object.fromEntries([...EXAMPLES].reverse().map(({ kind, source }) => [kind, source]));
-const SETTINGS = ["system", "temperature", "max_tokens", "on_length", "thinking", "must_call", "confidence"];
+const SETTINGS = ["system", "temperature", "max_tokens", "on_length", "on_conflict", "thinking", "must_call", "confidence"];
 
 const kinds = $("request").elements.kind;
 const valueName = (id) => ($(id).type === "checkbox" ? "checked" : "value");

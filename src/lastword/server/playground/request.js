@@ -24,6 +24,7 @@ function bodyOf(form, model, imageUrls, extra = {}) {
     temperature: form.temperature ? Number(form.temperature) : undefined,
     max_tokens: form.max_tokens ? Number(form.max_tokens) : undefined,
     on_length: form.on_length || undefined,
+    on_conflict: form.on_conflict || undefined,
     chat_template_kwargs: form.thinking ? { enable_thinking: form.thinking === "on" } : undefined,
     reasoning_format: model?.defaults.reasoning_format === "none" ? "auto" : undefined,
     confidence: takesJson(form) && form.confidence && model?.hasConfidence ? true : undefined,

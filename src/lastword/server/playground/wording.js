@@ -6,6 +6,7 @@ const LABELS = [
   [/^(response_format[\w.]*|grammar|regex): /, ""],
   [/^max_tokens: /, "Token limit: "],
   [/^on_length: /, "At the limit: "],
+  [/^on_conflict: /, "On a conflict: "],
   [/^temperature: /, "Temperature: "],
   [/^chat_template_kwargs[\w.]*: /, "Reasoning: "],
   [/^confidence: /, "Confidence: "],
