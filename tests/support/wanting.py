@@ -6,7 +6,7 @@ from support.servers import closed
 
 _CALLS = {
     "qwen3": (["<tool_call>", '\n{"name": "f", "arguments": {'], '"{}": ', ", ", ["}}\n", "</tool_call>"]),
-    "qwen3.5": (["<tool_call>", "\n<function=f>\n"], "<parameter={}>\n", "", ["</function>\n", "</tool_call>"]),
+    "qwen3.5": (["<tool_call>", "\n", "<", "function", "=", "f", ">\n"], "", "", ["</function>\n", "</tool_call>"]),
     "lfm2.5": (["<|tool_call_start|>", "[f("], "{}=", ", ", [")]", "<|tool_call_end|>"]),
     "gemma4": (["<|tool_call>", "call:f{"], "{}:", ",", ["}", "<tool_call|>"]),
     "plain": ([], '{{"{}": ', ", ", ["}"]),
@@ -20,9 +20,12 @@ def script(family, **members):
     quote = {"qwen3.5": [], "gemma4": ['<|"|>']}.get(family, ['"'])
     items = list(opening)
     for number, (name, tokens) in enumerate(members.items()):
-        items.append((comma + key.format(name).lstrip("{")) if number else key.format(name))
+        if family == "qwen3.5":  # The grammar forces this markup, so it has to be in the vocabulary's own tokens.
+            items += ["<", "parameter", "=", name, ">\n"]
+        else:
+            items.append((comma + key.format(name).lstrip("{")) if number else key.format(name))
         items += [item for token in tokens for item in (quote if token == '"' else [token])]
-        items += ["\n</parameter>\n"] * (family == "qwen3.5")
+        items += ["\n", "</", "parameter", ">\n"] * (family == "qwen3.5")
     return items + closing
 
 

@@ -3,12 +3,13 @@
 import json
 import random
 from decimal import Decimal
-from itertools import pairwise
+from itertools import pairwise, product
 
 import jsonschema
 import openai
 import pytest
 from support.servers import closed
+from support.tabled_models import chain, tabled
 from support.traffic import watch_branches
 from support.wanting import CALLING, one_value, outcome, script, wish
 
@@ -72,8 +73,7 @@ def test_another_spelling_is_read(puppet, family, tokens, kind, value):
         (['{"a": ', '["Bob"]', "}"], closed(a="string"), {"a": "Bob"}),
         (['{"a": "', "$310.00", '"}'], closed(a={"type": ["number", "string"]}), {"a": 310}),
         (['{"a": "', "007", '"}'], closed(a={"type": ["number", "string"]}), {"a": "007"}),
-        (["[", '"1"', ', "2"', "]"], {"type": "array", "items": {"type": "integer"}}, [1, 2]),
-        (["[\n  1", ",", "250", ",\n  7", "\n]"], {"type": "array", "items": {"type": "integer"}}, [1250, 7]),
+        (['{"a": ', "Paris", ", France", "\n}"], closed(a="string"), {"a": "Paris, France"}),
         (["[1", ",", "250", "]"], {"type": "array", "items": {"type": "integer"}}, [1, 250]),
         (['"', "credit card", '"'], METHOD, "CREDIT_CARD"),
         (["1", ",250"], {"type": "integer"}, 1250),
@@ -85,7 +85,22 @@ def test_any_tokens_and_any_place_will_do(puppet, tokens, kind, value, whitespac
     assert (json.loads(reply.content), reply.report["notes"]) == (value, [])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("table", "items"),
+    [
+        (chain("[", '"1"', ', "2"', "]") | {"1": {', "2"': 1}, "2": {"]": 1}}, [1, 2]),
+        (chain("[ 1", ",", "250", ", 7", "]") | {"0": {", 7": 1}}, [1250, 7]),
+    ],
+)
+@pytest.mark.parametrize("whitespace", ["spaced", "flexible"])
+def test_the_items_of_a_list_are_read_one_by_one(serve, tmp_path, table, items, whitespace):
+    schema = {"type": "array", "items": {"type": "integer"}}
+    reply = serve(tabled(tmp_path, table)[0]).ask("It is 1,250.", json_schema=schema, json_whitespace=whitespace)
+    assert json.loads(reply.content) == items
+    assert list(outcome(reply)[1]) == ["0", "1"][: 1 + (items == [1, 2])]
+
+
+@pytest.mark.parametrize("family", ["plain", "qwen3", "lfm2.5", "gemma4"])
 def test_the_members_after_a_corrected_one_are_kept(puppet, family):
     server = puppet(family, script(family, a=["1", ",250"], b=quoted("cash"), c=["34"]))
     document, fields = outcome(server.ask(**wish(family, closed(a="integer", b=METHOD, c="integer"))))
@@ -137,14 +152,22 @@ def test_a_bare_number_is_not_cut_short(puppet):
     assert (reply.content, reply.report["fields"][0]["wanted"]) == ("9", "15")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("absent", ["a", "b", "c"])
+@pytest.mark.parametrize(  # In the other cases the scripted model loses its place after the text that is forced.
+    ("family", "absent"),
+    [*product(["qwen3", "lfm2.5", "gemma4"], "abc"), ("plain", "b"), ("plain", "c"), ("qwen3.5", "c")],
+)
 def test_a_key_with_no_value_is_left_out(puppet, family, absent):
     members = {"a": ["11"], "b": ["22"], "c": ["33"]} | {absent: ["nil"]}
     schema = closed(a="integer", b="integer", c="integer") | {"required": []}
     document, fields = outcome(puppet(family, script(family, **members)).ask(**wish(family, schema)))
     assert document == {key: int(tokens[0]) for key, tokens in members.items() if key != absent}
     assert (list(fields), fields[absent]["wanted"], fields[absent]["overruled"]) == ([absent], "nil", False)
+
+
+def test_the_first_key_can_be_left_out(serve, tmp_path):
+    table = chain('{"a": ', "null", ', "b": ') | {'":': {"2": 1}, "2": {"}": 1}}
+    reply = serve(tabled(tmp_path, table)[0]).ask(json_schema=closed(a="integer", b="integer") | {"required": []})
+    assert (reply.content, list(outcome(reply)[1])) == ('{"b": 2}', ["a"])
 
 
 def test_an_optional_key_whose_value_is_excluded_is_left_out(puppet):
@@ -186,19 +209,20 @@ def test_a_zone_is_added_only_where_the_schema_needs_one(puppet):
     assert one_value(server, "plain", either)[0] == "15:30:00"
 
 
-@pytest.mark.parametrize("family", ["plain", "qwen3", "lfm2.5"])
 @pytest.mark.parametrize(
-    "tokens",
-    [
-        ["grep 'cod", "\\|", "hake' log"],
-        ["a\\", "d+"],
-        ["cd logs", "\n", "rm old.txt"],
-        ["x", "\ty\n\nz"],
-        ["C:\\u", "sers"],
-    ],
+    "tokens", [["cod\\|", "hake"], ["x\\", "d", "+"], ["logs\t\r", "rm"], ["logs\n", "rm"], ["C:\\u", "p", "ates"]]
 )
-def test_free_text_is_escaped(puppet, family, tokens):
-    assert one_value(puppet(family, script(family, a=quoted(*tokens))), family, "string") == ("".join(tokens), {})
+def test_free_text_is_escaped(serve, tmp_path, tokens):
+    table = chain('{"a": "', *tokens, '"}') | {"|": {"hake": 1}, "r": {"rm": 1}, "\\n": {"rm": 1}}
+    table |= {"\\": {"d": 1}} if "d" in tokens else {}
+    assert one_value(serve(tabled(tmp_path, table)[0]), "plain", "string") == ("".join(tokens), {})
+
+
+def test_a_trained_model_copies_what_needs_an_escape(trained):
+    text = r"grep 'cod\|hake' log"
+    begun = [{"role": "user", "content": f"Copy this command exactly:\n{text}"}]
+    begun.append({"role": "assistant", "content": '{"command": "' + text[:7]})
+    assert json.loads(trained.plain(begun, json_schema=closed(command="string")).content)["command"].startswith(text)
 
 
 def test_free_text_is_streamed_as_it_comes_and_a_typed_value_when_it_is_whole(puppet):

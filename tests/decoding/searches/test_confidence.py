@@ -5,10 +5,10 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from support.ggufs import FAMILIES, Vocabulary, random_model
+from support.ggufs import random_model
 from support.servers import closed, eager, tool
+from support.tabled_models import tabled
 from support.traffic import EXACT, assert_rows_are_cold, watch_branches
-from support.writer import write_model
 
 from lastword.core.request import JsonSchema, Message, Request
 from lastword.decoding.sampler import Mask
@@ -45,28 +45,6 @@ COUNT = OPENING | {
 }
 SWITCH = OPENING | {'":': {" true": 0.2, " false": 0.1, " ": 0.1, " yes": 0.6}, " ": {"true": 0.1, "false": 0.9}}
 SWITCH |= {word: {"}": 1} for word in (" true", " false", "true", "false")}
-
-
-def tabled(folder, table):
-    """A model whose next token depends on its last one alone, with these probabilities. Also its logits."""
-    vocabulary = Vocabulary(FAMILIES["plain"])
-    pairs = [
-        (vocabulary.add(last), vocabulary.add(token), p) for last, row in table.items() for token, p in row.items()
-    ]
-    size = len(vocabulary)
-    logits, width = np.full((size, size), -40.0), size + -size % 32
-    for last, token, p in pairs:
-        logits[last, token] = np.log(p)
-    shapes = dict.fromkeys(("attn_q", "attn_k", "attn_v", "ffn_gate", "ffn_up"), (32, width))
-    shapes |= dict.fromkeys(("attn_output", "ffn_down"), (width, 32))
-    tensors = {f"blk.0.{name}.weight": np.zeros(shape) for name, shape in shapes.items()}
-    tensors |= {f"{name}.weight": np.ones(width) for name in ("blk.0.attn_norm", "blk.0.ffn_norm", "output_norm")}
-    tensors |= {"token_embd.weight": np.eye(size, width), "output.weight": logits.T @ np.eye(size, width) / width**0.5}
-    settings = {"block_count": 1, "embedding_length": width, "feed_forward_length": 32, "attention.head_count": 1}
-    settings |= {"attention.key_length": 32, "attention.value_length": 32, "attention.layer_norm_rms_epsilon": 1e-12}
-    return write_model(
-        folder / "table.gguf", "llama", vocabulary, settings | {"rope.dimension_count": 32}, tensors
-    ), logits
 
 
 def enumerated(service, schema, logits):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from lastword.base.symbols import MARK
 from lastword.core.vocabulary import Vocabulary
 from lastword.decoding.corrections import Correction, Corrections
 from lastword.decoding.endings import Endings
@@ -84,11 +85,13 @@ class Values(Rule):
 
     def rewound(self, size: int) -> None:
         self._floor = min(self._floor, size)
-        if not self._is_own_rewind:
+        if self._is_own_rewind:
+            for correction in self.corrections.values():
+                correction.step = min(correction.step, size)
+        else:
             self._ending = None
+            self.corrections = {key: each for key, each in self.corrections.items() if each.step <= size}
         self._is_own_rewind = False
-        for key in [key for key, correction in self.corrections.items() if correction.step > size]:
-            del self.corrections[key]
 
     def asks_model(self) -> bool:
         """Whether the model's own next token has to be seen. Forcing it would hide a refusal inside a value."""
@@ -108,7 +111,7 @@ class Values(Rule):
 
     def before_choice(self, wish: Wish) -> Action | None:
         transcript = self._transcript
-        if not transcript.scanner or transcript.parser.in_prose or self._is_at_ending:
+        if not transcript.scanner or transcript.parser.in_prose or self._would_lengthen(wish.token):
             return None
         is_rejected = wish.token in self._guards.banned() or (self._quotes and self._quotes.refuses(wish.token))
         if not (wish.is_refused or is_rejected):
@@ -138,7 +141,8 @@ class Values(Rule):
         written = before[site.start :] if site.start is not None else site.string or ""
         if self._is_decided(site) or not self._is_a_value(site, written, rest):
             return None
-        if site.string is not None and site.values.free_text_from is not None and not self._is_too_short(site, rest):
+        least = site.values.free_text_from
+        if site.string is not None and least is not None and len(site.string) >= least:
             return self._cut(site, before, rest)
         rejected = self._guards.rejected_since(site.tail.split(before[: site.start])[0])
         if site.start is None or rejected or self._unread >= MOST_UNREAD:
@@ -153,18 +157,16 @@ class Values(Rule):
         values, text = site.values, (written + rest).lstrip()
         if not rest and (site.string is not None or not text):  # It wants to end its turn, which is for steering.
             return False
+        closer = site.document.markup.closer if site.is_element else site.quote
+        if MARK.match(text) and not text.startswith(closer[:2]):
+            return False
         if site.is_element:
             return not (text[:1] in ("[", "{") and values.types & {"array", "object"}) and values.has_scalars
-        if _NO_VALUE.match(text) or (text[:1] >= "\ud800" and text[:1] <= "\udfff" and not text.startswith(site.quote)):
+        if _NO_VALUE.match(text):
             return False
-        if values.is_free_text and site.string is None and text[:1] not in "[{'":
-            return bool(_NULL.match(text))  # Steering puts quotes around any other bare word.
+        if values.is_free_text and not site.path and text[:1].isalpha():  # Words before the answer are not the answer.
+            return bool(_NULL.match(text))
         return values.has_scalars or bool(_NULL.match(text))
-
-    @staticmethod
-    def _is_too_short(site: Site, rest: str) -> bool:
-        closer = site.quote or site.document.markup.closer
-        return len(site.string or "") < (site.values.free_text_from or 0) and (rest[:1] == closer[:1] or not rest)
 
     def _cut(self, site: Site, before: str, rest: str) -> Action | None:
         """Free text is refused only at its `maxLength`, where it ends with no branch."""
@@ -178,7 +180,7 @@ class Values(Rule):
 
     def before_append(self, token: int) -> Action | None:
         transcript, scanner = self._transcript, self._transcript.scanner
-        if not scanner or transcript.parser.in_prose or self._is_at_ending or token in transcript.task.ends:
+        if not scanner or transcript.parser.in_prose or token in transcript.task.ends:
             return None
         text = self._vocabulary.marked_text(token)
         tail = Tail(transcript, self._floor)
@@ -251,6 +253,13 @@ class Values(Rule):
     def _is_at_ending(self) -> bool:
         return self._ending is not None and self._ending[0] == len(self._transcript)
 
+    def _would_lengthen(self, token: int) -> bool:
+        """Whether `token` would add to the value that this rule has just written."""
+        if not (self._ending and self._is_at_ending) or token in self._vocabulary.markers:
+            return False
+        piece = self._vocabulary.pieces[token]
+        return piece[:1] != b'"' if self._ending[1] == b'"' else piece[:1].isalnum() or piece[:1] == b"."
+
     def narrow(self, logits: Logits, mask: Mask) -> Mask:
         if not (self._ending and self._is_at_ending):
             return mask
@@ -259,10 +268,7 @@ class Values(Rule):
 
     def vetoes(self, token: int) -> bool:
         """As `narrow` does, for an engine that samples for itself."""
-        if not (self._ending and self._is_at_ending) or token in self._vocabulary.markers:
-            return False
-        piece = self._vocabulary.pieces[token]
-        return piece[:1] != b'"' if self._ending[1] == b'"' else piece[:1].isalnum() or piece[:1] == b"."
+        return self._would_lengthen(token)
 
 
 def _value_starts(text: str) -> Iterator[int]:

@@ -22,11 +22,12 @@ _QUOTED = re.compile(_STRING, re.DOTALL)
 _BRACKETS = re.compile(rf"{_STRING}|[][{{}}]", re.DOTALL)
 _LEAVES = re.compile(rf"""({_STRING}|[^][{{}}\s,:="']++(?:,\d{{3}}[\d.]*+)*+)(\s*[:=])?""", re.DOTALL)
 _ENDS = r"[]})\n`\ud800-\udfff]| //| #"
+_NEXT_MEMBER = r""",(?=\s*["'}\n\ud800-\udfff]| *[\w-]*[^\W\d][\w-]* *[:=])"""
 _BARE = {
     True: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|,\D)"),
-    False: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|,[^ \d]|, \D)"),
+    False: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|{_NEXT_MEMBER})"),
 }
-"""In a list and outside one, where a comma and a space may lead on to a date's year."""
+"""In a list and outside one, where a comma ends a value only before the next key."""
 
 
 class Heard(NamedTuple):
@@ -54,7 +55,9 @@ def find_value(site: Site, raw: str, is_over: bool = False) -> Heard | None:
     start = len(raw) - len(raw.lstrip())
     if site.is_element:
         closer = re.escape(site.document.markup.closer.strip())
-        if not (found := re.search(rf"{closer}|\n<|{MARK.pattern}" + r"|\Z" * is_over, raw)):
+        # A model may forget the closing tag. Only in a string could another tag be a part of the value.
+        slip = "" if "string" in site.values.types and not site.values.are_labels else r"|\n<"
+        if not (found := re.search(rf"{closer}{slip}|{MARK.pattern}" + r"|\Z" * is_over, raw)):
             return None
         text, end = raw[: found.start()].strip(), len(raw[: found.start()].rstrip())
         return _container(text, end) if text[:1] in ("[", "{") else _scalar(text, end)

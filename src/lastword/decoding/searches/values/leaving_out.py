@@ -25,7 +25,8 @@ def leave_out(site: Site, lead: str, endings: Endings, left_out: Collection[str]
     """`lead` is the tail's text up to the value. The keys in `left_out` were taken back earlier, and do not follow."""
     tail, markup, key = site.tail, site.document.markup, str(site.path[-1])
     if site.is_element:
-        member = rf"(?P<gap>)(?P<before>{re.escape(markup.opener)}){re.escape(key)}(?P<after>\W)"
+        middle = re.escape(os.path.commonprefix(markup.middles))
+        member = rf"(?P<gap>)(?P<before>{re.escape(markup.opener)}){re.escape(key)}(?P<after>{middle})"
     else:
         quote = rf"(?:[\"']|{re.escape(site.quote)})?"
         member = rf"(?P<gap>(?:\s*,)?\s*)(?P<before>{quote}){re.escape(key)}(?P<after>{quote}\s*[:=])\s*\Z"
@@ -39,7 +40,7 @@ def leave_out(site: Site, lead: str, endings: Endings, left_out: Collection[str]
     ways = {member: way for member in members if (way := tail.rewritten(kept + gap + member))}
     # The model is asked what follows as if it had written null, so that it does not just want the same key again.
     comma = "" if site.is_element else f",{gap.rpartition(',')[2]}"
-    choices = [[comma + member, f"{comma} {member}"] for member in ways]
+    choices = [[f"{comma}{space}{member} " for space in ("", " ")] for member in ways]
     rewinds = list(ways.values())
     if (closer := _closer(site, kept, endings, [before + name + after for name in names])) and (
         closed := tail.rewritten(kept + closer)

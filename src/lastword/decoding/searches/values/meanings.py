@@ -62,7 +62,7 @@ def _number_spellings(number: Decimal) -> tuple[Value, ...]:
     plain = f"{number:f}"
     short = plain.rstrip("0").rstrip(".") if "." in plain else plain
     whole, _, decimals = short.partition(".")
-    return number, Decimal(short), plain, short, f"{whole}.{decimals:0<2}"
+    return number, Decimal(short), plain, short, f"{whole}.{decimals:0<2}" if decimals else short
 
 
 def moments(text: str, values: Values) -> list[Meaning]:
