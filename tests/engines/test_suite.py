@@ -161,7 +161,7 @@ def test_logprobs(server):
 def test_a_cached_prompt_is_counted(server):
     prompt = "Here are some words to read. " * 16
     server.plain(prompt, max_tokens=1)
-    assert server.plain(prompt, json_schema={"type": "boolean"}).cached >= 100
+    assert server.plain(prompt, regex="yes|no").cached >= 100
 
 
 def test_a_client_that_leaves_frees_the_engine(server):

@@ -11,6 +11,7 @@ from support.toy_backend import KINDS, Oracle, Rig
 from support.traffic import EXACT, assert_rows_are_cold, watch_branches
 
 from lastword.core.request import Gbnf, JsonSchema
+from lastword.decoding.rules.values import Values
 
 
 def wishes(count):
@@ -62,7 +63,8 @@ def test_branches_end_with_a_cancelled_parent(scratch, monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "scratch"), [*((kind, 0) for kind in KINDS), ("attention", 16)])
-def test_after_evidence_the_slot_holds_the_real_answer(kind, scratch):
+def test_after_evidence_the_slot_holds_the_real_answer(kind, scratch, monkeypatch):
+    monkeypatch.setattr(Values, "before_choice", lambda *_: None)  # So that all branches are those of the evidence.
     labels = JsonSchema({"type": "array", "items": {"enum": ["aa", "ab", "ba", "bb"]}, "minItems": 12, "maxItems": 12})
     held, fed = [], []
     for confidence in (False, True):

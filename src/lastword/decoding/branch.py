@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from llguidance import LLMatcher
 
 from lastword.decoding.distribution import Distribution, distribution_of, logprob_of
-from lastword.decoding.sampler import Logits, Mask
+from lastword.decoding.sampler import BANNED, Logits, Mask
 from lastword.decoding.task import Task
 
 
@@ -66,11 +67,12 @@ class RunningBranch:
         return Mask(self.goal.matcher.compute_bitmask()) if self.goal.matcher else None
 
     def advance(self, logits: Logits) -> None:
-        """For an engine that gives logits."""
+        """For an engine that gives logits. They may be changed in place."""
         if isinstance(self.goal, Peek):
             self.end(distribution_of(logits, self.goal.mask))
             return
-        mask = self.mask()
+        mask, bias = self.mask(), self._task.bias
+        logits[list(bias)] += np.clip(np.fromiter(bias.values(), np.float32), BANNED, -BANNED)
         token = int(logits.argmax()) if mask is None else mask.best(logits)
         self.write(token, logprob_of(logits, token))
 

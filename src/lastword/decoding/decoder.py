@@ -145,9 +145,12 @@ class Decoder:
             return None
         assert self._mask is not None
         token = int(logits.argmax())
-        if token in self._mask and not plan.has_quotes:
-            return Wish(token, is_refused=False)
-        return Wish(token, token not in self._mask and self.transcript.refuses(token), logprob_of(logits, token))
+        if token in self._mask:
+            return Wish(token, False, logprob_of(logits, token) if plan.has_quotes else 0.0)
+        is_refused = self.transcript.refuses(token)
+        if not is_refused and self.asks_model() and token not in self.banned():
+            self._mask.add(token)  # Where text is forced, llguidance's mask has only its own way to tokenize that.
+        return Wish(token, is_refused, logprob_of(logits, token))
 
     def _sample_and_commit(self, logits: Logits, wish: Wish, own: Logits | None) -> None:
         if pick := self._sample(logits, wish, own):

@@ -48,6 +48,10 @@ class Mask:
     def __bool__(self) -> bool:
         return _ANY_BIT.search(self._bits) is not None
 
+    def add(self, token: int) -> None:
+        self._bits[token >> 3] |= 1 << (token & 7)
+        self._ids = None
+
     def remove(self, token: int) -> None:
         self._bits[token >> 3] &= ~(1 << (token & 7))
         self._ids = None

@@ -62,18 +62,20 @@ class Quote:
         return _as_quote(write(schema), write)
 
 
-def _as_quote(schema: JsonSchemaValue, write: GetJsonSchemaHandler) -> JsonSchemaValue:
+def _as_quote(schema: JsonSchemaValue, write: GetJsonSchemaHandler, is_member: bool = False) -> JsonSchemaValue:
     """Each member of a union is marked, so that none is a way around the quote."""
     if "$ref" in schema:
         with suppress(LookupError):  # A class that holds itself is not written yet.
             schema = write.resolve_ref_schema(schema) | {key: schema[key] for key in schema if key != "$ref"}
+    if _ZONELESS_TIME in schema.get("pattern", "") and not is_member:
+        raise RequestError("Quote: a NaiveDatetime cannot be quoted; use datetime, which adds no zone either")
     if schema.get("type") in ("string", "number", "integer"):
         return schema | {quotes.KEYWORD: True}
     if "type" in schema or "anyOf" not in schema:
         kind = schema.get("type", "this type")
         raise RequestError(f"Quote: only a string, a number, a date or a time can be quoted, and not {kind}")
     members = [
-        each if each == {"type": "null"} else _as_quote(each, write)
+        each if each == {"type": "null"} else _as_quote(each, write, is_member=True)
         for each in schema["anyOf"]
         if each != _DECIMAL_TEXT
     ]

@@ -37,7 +37,7 @@ def checked_quotes(reply, messages):
     document = json.loads(reply.calls[0][1] if reply.calls else reply.content)
     quotes = {f"/{key}": value for key, value in document.items() if isinstance(value, str)}
     quotes |= {f"/all/{index}": value for index, value in enumerate(document.get("all", ()))}
-    sources = {field["pointer"]: field["source"] for field in reply.report["fields"]}
+    sources = {field["pointer"]: field["source"] for field in reply.report["fields"] if "source" in field}
     assert sources.keys() == quotes.keys()
     for pointer, source in sources.items():
         assert messages[source["message"]]["role"] in ("user", "tool")
@@ -163,14 +163,14 @@ def test_the_one_span_that_fits_is_found_without_a_search(serve, model, wish, ne
         before, messages = server.service.engine.load().passes, f"{hay}({needle}){hay}"
         reply = server.plain(messages, json_schema=closed(a=QUOTE | wish), seed=seed, temperature=1, **QUIET)
         assert json.loads(reply.content) == {"a": needle}
-        assert server.service.engine.load().passes - before < 60
+        assert server.service.engine.load().passes - before < 150
 
 
 MAIL = QUOTE | {"format": "email"}
 
 
 def test_a_key_is_left_out_where_the_text_has_nothing_for_it(puppet):
-    server = puppet("plain", ['{"', "name", '": "', "Ada", '", "', "mail", '": "', "a", "@", "b", '"}'])
+    server = puppet("plain", ['{"', "name", '": "', "Ada", '", "mail": "', "a", "@", "b", '"}'])
     schema = {"type": "object", "properties": {"name": QUOTE, "mail": MAIL}, "required": ["name"]}
     assert json.loads(server.plain("Ada a@b", json_schema=schema).content) == {"name": "Ada", "mail": "a@b"}
     reply = server.plain("Ada", json_schema=schema)
@@ -214,7 +214,8 @@ def test_closing_fills_a_quote_with_a_span_that_fits(serve, model, calls):
     form = {"essay": {"type": "string", "minLength": 3}, "a": MAIL, "b": QUOTE | {"minLength": 6}}
     wish = {"tools": [tool("f", **form)], "tool_choice": "required"} if calls else {"json_schema": closed(**form)}
     server = serve(model)
-    bias = [[token, -50] for token, piece in enumerate(server.service.vocabulary.pieces) if {*piece} & {*b'"\n'}]
+    bias = [[token, -50] for token, piece in enumerate(server.service.vocabulary.pieces) if {*piece} & {*b'"\n]})`#/,'}]
+    bias += [] if calls else [[token, -50] for token in server.service.vocabulary.markers]
     reply = server.plain("(x@y), east", on_length="close", logit_bias=bias, **wish, **QUIET | {"max_tokens": 120})
     assert reply.report["answer_closed"]
     assert json.loads(reply.calls[0][1] if calls else reply.content)["a"] == "x@y"

@@ -147,6 +147,16 @@ def test_a_stream_sends_nothing_of_a_value_that_ends_in_an_error(puppet):
     assert "1" not in "".join(sent)
 
 
+def test_a_model_that_repeats_the_schema_is_asked_again_and_not_overruled(puppet):
+    server = puppet("plain", ['{"a": ', '{"type": "string"}', '"Alice"', "}"])
+    assert one_value(server, "plain", "string") == ("Alice", {})
+
+
+def test_a_label_may_be_written_in_the_models_own_tokens(puppet):
+    server = puppet("plain", script("plain", a=quoted("CA", "SH")))
+    assert one_value(server, "plain", METHOD) == ("CASH", {})
+
+
 def test_a_bare_number_is_not_cut_short(puppet):
     reply = puppet("plain", ["1", "5"]).ask(json_schema={"type": "integer", "minimum": 0, "maximum": 9})
     assert (reply.content, reply.report["fields"][0]["wanted"]) == ("9", "15")
@@ -221,8 +231,10 @@ def test_free_text_is_escaped(serve, tmp_path, tokens):
 def test_a_trained_model_copies_what_needs_an_escape(trained):
     text = r"grep 'cod\|hake' log"
     begun = [{"role": "user", "content": f"Copy this command exactly:\n{text}"}]
-    begun.append({"role": "assistant", "content": '{"command": "' + text[:7]})
-    assert json.loads(trained.plain(begun, json_schema=closed(command="string")).content)["command"].startswith(text)
+    begun.append({"role": "assistant", "content": '{"command": "' + text[:2]})
+    assert (
+        json.loads(trained.plain(begun, json_schema=closed(command="string")).content)["command"].count("\\|hake") == 1
+    )
 
 
 def test_free_text_is_streamed_as_it_comes_and_a_typed_value_when_it_is_whole(puppet):

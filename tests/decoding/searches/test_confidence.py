@@ -17,14 +17,12 @@ LABELS = ["shipping", "shipping_damage", "shop", "billing"]
 OPENING = {"\n": {'{"': 1}, '{"': {"a": 1}, "a": {'":': 1}}
 TOPIC = OPENING | {
     '":': {' "': 0.6, '"': 0.2, " null": 0.2},
-    ' "': {"bill": 0.2, "ship": 0.25, "shipping": 0.1, "sh": 0.05, "Billing": 0.4},
+    ' "': {"bill": 0.2, "ship": 0.25, "shipping": 0.1, "sh": 0.05, "Billing": 0.2, "Shop": 0.2},
     '"': {"bill": 0.3, "ship": 0.7},
     "sh": {"op": 0.5, "ipping": 0.5},
-    "ship": {"ping": 1},
-    **{
-        ending: {'"}': share, "_damage": 1 - share}
-        for ending, share in (("ping", 0.3), ("shipping", 0.8), ("ipping", 0.5))
-    },
+    "ship": {"p": 1},
+    "p": {"ing": 1},
+    **{ending: {'"}': share, "_damage": 1 - share} for ending, share in (("shipping", 0.8), ("ipping", 0.5))},
     "bill": {"ing": 1},
     **{last: {'"}': 1} for last in ("ing", "op", "_damage")},
     " null": {"}": 1},
@@ -43,7 +41,10 @@ COUNT = OPENING | {
     "1": {"}": 0.3, "2": 0.7},
     "2": {"}": 1},
 }
-SWITCH = OPENING | {'":': {" true": 0.2, " false": 0.1, " ": 0.1, " yes": 0.6}, " ": {"true": 0.1, "false": 0.9}}
+SWITCH = OPENING | {
+    '":': {" true": 0.2, " false": 0.1, " ": 0.1, " yes": 0.15, " no": 0.15, " Y": 0.15, " N": 0.15},
+    " ": {"true": 0.1, "false": 0.9},
+}
 SWITCH |= {word: {"}": 1} for word in (" true", " false", "true", "false")}
 
 
@@ -86,7 +87,7 @@ def test_every_probability_is_that_of_an_enumeration(serve, tmp_path, table, kin
     fields = {"json_schema": schema, "temperature": 1, "min_p": 0, "top_p": 1, "n": 40, "seed": 1}
     reply, plain = server.create(confidence=True, **fields), server.create(**fields)
     assert reply.choices == plain.choices
-    assert "fields" not in plain.lastword
+    assert not plain.lastword.get("fields")
     for choice, field in zip(reply.choices, reply.lastword["fields"], strict=True):
         seen.add(value := json.loads(choice.message.content)["a"])
         assert (field["choice"], field["pointer"], field["closed"]) == (choice.index, "/a", False)
@@ -94,7 +95,7 @@ def test_every_probability_is_that_of_an_enumeration(serve, tmp_path, table, kin
         alternatives = {each["value"]: each["p"] for each in field.get("alternatives", ())}
         assert alternatives == pytest.approx(right if is_label else {}, abs=1e-4)
         assert list(alternatives.values()) == sorted(alternatives.values(), reverse=True)
-        assert field["overruled"] == (table is SWITCH)
+        assert not field["overruled"]
     assert seen >= {value for value, p in right.items() if p > 0.1}
 
 
@@ -109,6 +110,25 @@ def test_every_probability_is_that_of_an_enumeration(serve, tmp_path, table, kin
 def test_what_the_model_wanted_after_a_value_does_not_change_its_odds(serve, tmp_path, table, kind, value, p):
     reply = serve(tabled(tmp_path, table)[0]).plain(json_schema=closed(a=kind), confidence=True)
     assert (json.loads(reply.content)["a"], reply.report["fields"][0]["p"]) == (value, pytest.approx(p, abs=1e-4))
+
+
+def test_a_respelled_value_has_the_probability_of_what_the_model_wrote(serve, tmp_path):
+    table = TOPIC | {'":': {' "': 1}, ' "': {"Bill": 0.8, "sh": 0.2}, "Bill": {"ing": 0.75, "y": 0.25}}
+    [field] = (
+        serve(tabled(tmp_path, table)[0])
+        .plain(json_schema=closed(a={"enum": LABELS}), confidence=True)
+        .report["fields"]
+    )
+    assert (field["wanted"], field["overruled"], field["p"]) == ("Billing", False, pytest.approx(0.6, abs=1e-4))
+    assert field["alternatives"][0]["value"] == "billing"
+    assert sum(each["p"] for each in field["alternatives"]) == pytest.approx(1)
+
+
+def test_an_excluded_label_becomes_the_likeliest_as_a_whole(serve, tmp_path):
+    table = TOPIC | {'":': {' "': 1}, ' "': {"other": 0.5, "sh": 0.3, "bill": 0.2}, "other": {'"}': 1}}
+    table |= {"sh": {"op": 0.1, "ipping": 0.1, "arks": 0.8}}
+    reply = serve(tabled(tmp_path, table)[0]).plain(json_schema=closed(a={"enum": LABELS}))
+    assert (reply.content, reply.report["fields"][0]["wanted"]) == ('{"a": "billing"}', "other")
 
 
 def test_only_a_shared_prefix_costs_a_pass(serve, tmp_path):
@@ -174,7 +194,9 @@ def test_each_scalar_of_an_answer_and_of_a_call_has_an_entry(serve, tmp_path, mo
         assert [field["pointer"] for field in reply.report["fields"]] == [pointer for pointer, _ in expected]
         for field, (pointer, value) in zip(reply.report["fields"], expected, strict=True):
             assert field.get("call") == (0 if seed % 2 else None)
-            assert 0 < field["p"] <= 1
+            assert 0 <= field["p"] <= 1
+            if "wanted" in field:  # Then `p` is that of the model's own text.
+                continue
             alternatives = {each["value"]: each["p"] for each in field.get("alternatives", ())}
             assert bool(alternatives) == (pointer in ("/a~1b", "/inner/on"))
             assert not alternatives or (sum(alternatives.values()), alternatives[value]) == pytest.approx(

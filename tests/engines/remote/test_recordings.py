@@ -9,10 +9,11 @@ from aiohttp import web
 from engines.remote.double import Double
 from engines.remote.remotes import relaying
 from support.ggufs import FAMILIES
-from support.servers import SMALL_MODEL, closed
+from support.servers import SMALL_MODEL
 
 RECORDING = Path(__file__).with_name("vllm-exchanges.jsonl")
 LONGEST = 24
+ODD = r'\s*\{\s*"odd"\s*:\s*(true|false)\s*\}'
 OPTIONAL = {"min_p", "cache_salt"}
 
 
@@ -22,7 +23,7 @@ def converse(server):
     assert entry.token == entry.top_logprobs[0].token == reply.choices[0].message.content
     assert 0 > entry.logprob >= entry.top_logprobs[1].logprob
 
-    fields = {"json_schema": closed(odd="boolean"), "reasoning_budget_tokens": 2, "logit_bias": [["<|im_end|>", False]]}
+    fields = {"regex": ODD, "reasoning_budget_tokens": 2, "logit_bias": [["<|im_end|>", False]]}
     reply = server.streamed("Is 7 odd?", **fields)
     assert (json.loads(reply.content).keys(), reply.finish, reply.report["reasoning_cut"]) == ({"odd"}, "stop", True)
     assert reply.reasoning

@@ -9,6 +9,7 @@ from support.servers import closed
 from support.turns import QUESTION, from_description
 
 from lastword.core.request import Gbnf, JsonSchema, Options, Regex, Request, Tool
+from lastword.decoding.rules.values import Values
 from lastword.decoding.transcript import Pick
 from lastword.engines import ModelFacts
 from lastword.engines.remote.grammars import Remainder, one_token
@@ -38,6 +39,12 @@ def allowed(matcher):
 def next_bytes(matcher, vocabulary):
     """Unlike a mask, this does not depend on how forced text would be tokenized."""
     return {token for token in range(len(vocabulary)) if matcher.validate_tokens([token])}
+
+
+@pytest.fixture
+def tokens_as_given(monkeypatch):
+    """The walk has no model that could be heard out."""
+    monkeypatch.setattr(Values, "before_append", lambda *_: None)
 
 
 def check_walk(name, wish, seed, length=60, tags_are_tokens=False):
@@ -75,5 +82,6 @@ def check_walk(name, wish, seed, length=60, tags_are_tokens=False):
 
 @pytest.mark.parametrize("wish", WISHES)
 @pytest.mark.parametrize("name", ["harmony", "gemma4", "seed"])
+@pytest.mark.usefixtures("tokens_as_given")
 def test_the_rest_of_a_turn_is_the_same_language(name, wish):
     check_walk(name, wish, seed=1)

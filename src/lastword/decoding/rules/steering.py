@@ -102,8 +102,10 @@ class Steering(Rule):
             return self._once_stalled(logits, mask)
         if not (scanner := transcript.scanner) or not scanner.open:
             return mask
-        if self._refusals > PATIENCE and not scanner.in_string and any(each.closer == "]" for each in scanner.open):
-            return self._once_stalled(logits, mask)  # A model that is always refused would add items for ever.
+        # A model that is always refused would add items for ever.
+        is_lost = self._refusals > PATIENCE and not (scanner.in_string or self._missing)
+        if is_lost and any(each.closer == "]" for each in scanner.open):
+            mask = self._once_stalled(logits, mask)
         text = self._vocabulary.text(wish)
         if scanner.in_string and '"' not in text:
             return mask

@@ -13,6 +13,7 @@ from lastword.core.vocabulary import Vocabulary
 from lastword.decoding.corrections import Correction, Corrections
 from lastword.decoding.endings import Endings
 from lastword.decoding.rule import Action, Rewind, Rule, Search, Searching, Wish
+from lastword.decoding.rules.begun_quote import unescaped
 from lastword.decoding.rules.escapes import escaped, open_escape
 from lastword.decoding.rules.guards import Guards
 from lastword.decoding.rules.quotes import Quotes
@@ -100,9 +101,13 @@ class Values(Rule):
         tail = Tail(self._transcript, self._floor)
         if not (site := site_at(tail, tail.text)):
             return tail.text[-1:] == "," and tail.text[-2:-1].isdigit() and self._transcript.in_data
-        closer, written = site.document.markup.closer, tail.text[site.start :]
-        is_closing = site.is_element and any(written.endswith(closer[:size]) for size in range(1, len(closer)))
-        return site.values.has_scalars and not is_closing and not self._is_decided(site)
+        return site.values.has_scalars and not (self._is_decided(site) or self._is_closing(site))
+
+    def _is_closing(self, site: Site) -> bool:
+        """Whether the model has begun the tag that closes a valid value."""
+        closer, written = site.document.markup.closer * site.is_element, site.tail.text[site.start :]
+        begun = next((size for size in range(len(closer) - 1, 0, -1) if written.endswith(closer[:size])), 0)
+        return bool(begun) and self._transcript.allows(self._vocabulary.encode(closer[begun:]))
 
     def _is_decided(self, site: Site) -> bool:
         return site.key in self.corrections and not self.corrections[site.key].is_left_out
@@ -113,8 +118,8 @@ class Values(Rule):
         transcript = self._transcript
         if not transcript.scanner or transcript.parser.in_prose or self._would_lengthen(wish.token):
             return None
-        is_rejected = wish.token in self._guards.banned() or (self._quotes and self._quotes.refuses(wish.token))
-        if not (wish.is_refused or is_rejected):
+        quotes = self._quotes
+        if not (wish.is_refused or wish.token in self._guards.banned() or (quotes and quotes.refuses(wish.token))):
             return None
         tail = Tail(transcript, self._floor)
         text = "" if wish.token in transcript.task.ends else self._vocabulary.marked_text(wish.token)
@@ -136,7 +141,7 @@ class Values(Rule):
             yield from _value_starts(text)
 
     def _on_refusal(self, site: Site, wish: Wish, before: str, rest: str) -> Action | None:
-        if site.string is not None and site.quote == '"' and (rewind := escaped(site.tail, before, rest)):
+        if self._may_escape(site, rest) and (rewind := escaped(site.tail, before, rest)):
             return rewind
         written = before[site.start :] if site.start is not None else site.string or ""
         if self._is_decided(site) or not self._is_a_value(site, written, rest):
@@ -151,6 +156,15 @@ class Values(Rule):
         corrector = self._corrector(site, before)
         is_quote = site.values.is_typed_quote and not _NULL.match(written + rest)
         return Search(self._search(site, corrector.quoted(rejected) if is_quote else corrector.refused(wish)))
+
+    def _may_escape(self, site: Site, rest: str) -> bool:
+        if site.string is None or site.quote != '"' or self._guards.banned():
+            return False
+        text, begun = unescaped(site.string.encode())
+        return (
+            not site.values.has_text_quotes
+            or text + begun + rest[:1].encode(errors="replace") in self._mentions.quotable.data
+        )
 
     def _is_a_value(self, site: Site, written: str, rest: str) -> bool:
         """Whether the model is at a scalar here, and not at a container, at the end of one, or at mere layout."""

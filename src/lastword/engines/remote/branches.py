@@ -31,7 +31,9 @@ async def run_branch(
         mask, size = branch.mask(), len(branch.tokens)
         grammar, most = (None, min(branch.room, _LONGEST_ASK)) if mask is None else (one_token(mask, vocabulary), 1)
         logprobs = _MOST_LOGPROBS if peeks else 1
-        ask = Ask(before + branch.tokens, grammar, most, task.ends, _GREEDY, logprobs=logprobs, salt=salt)
+        ask = Ask(
+            before + branch.tokens, grammar, most, task.ends, _GREEDY, {} if peeks else task.bias, logprobs, salt=salt
+        )
         async with aclosing(upstream.generate(protocol, ask)) as outputs:
             async for output in outputs:
                 while output.samples and not branch.outcome:

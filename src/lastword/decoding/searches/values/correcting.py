@@ -15,7 +15,7 @@ from lastword.decoding.corrections import Correction
 from lastword.decoding.endings import Endings
 from lastword.decoding.rule import Rewind, Searching, Wish
 from lastword.decoding.searches.values import meanings as read
-from lastword.decoding.searches.values.hearing import Heard, hear, probability
+from lastword.decoding.searches.values.hearing import Heard, hear, probability, repeats_schema
 from lastword.decoding.searches.values.leaving_out import is_optional, leave_out
 from lastword.decoding.searches.values.likeliest import likeliest
 from lastword.decoding.searches.values.meanings import Meaning, Value, as_json
@@ -54,6 +54,8 @@ class Corrector:
 
     def refused(self, wish: Wish) -> Searching[Decision]:
         heard, text, p = yield from hear(self._site, wish)
+        if repeats_schema(text[len(self._lead) :]):  # That is no value. The model writes one next, under the mask.
+            return Decision()
         if not heard:
             return Decision(Correction(abridged(self._spelled(text[len(self._lead) :])), is_overruled=True, p=p))
         return self._as_written(heard, text[: len(self._lead) + heard.end]) or (yield from self.decide(heard, p))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
-from lastword.base.symbols import MARK
+from lastword.base.symbols import MARK, SURROGATE
 from lastword.decoding.branch import Branch, Write
 from lastword.decoding.rule import Searching, Wish
 from lastword.decoding.sites import Site
@@ -21,11 +21,12 @@ _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _QUOTED = re.compile(_STRING, re.DOTALL)
 _BRACKETS = re.compile(rf"{_STRING}|[][{{}}]", re.DOTALL)
 _LEAVES = re.compile(rf"""({_STRING}|[^][{{}}\s,:="']++(?:,\d{{3}}[\d.]*+)*+)(\s*[:=])?""", re.DOTALL)
-_ENDS = r"[]})\n`\ud800-\udfff]| //| #"
+_SCHEMA = re.compile(r'"type": *"(?:string|integer|number|boolean|null|array|object)"|"(?:enum|anyOf|const)":')
+_ENDS = r'[]})\n`"\ud800-\udfff]| //| #'
 _NEXT_MEMBER = r""",(?=\s*["'}\n\ud800-\udfff]| *[\w-]*[^\W\d][\w-]* *[:=])"""
 _BARE = {
     True: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|,\D)"),
-    False: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|{_NEXT_MEMBER})"),
+    False: re.compile(rf"-?[\d.]++(?=,\D)(?!, \d{{4}})|(?:\([^)\n]*\))?.*?(?={_ENDS}|{_NEXT_MEMBER})"),
 }
 """In a list and outside one, where a comma ends a value only before the next key."""
 
@@ -42,7 +43,7 @@ class Heard(NamedTuple):
 
 class Hearing(NamedTuple):
     heard: Heard | None
-    """None if the value did not end in time."""
+    """None if the value did not end in time, or holds a marker."""
     text: str
     """The tail's text, and all that the model wrote after it."""
     p: float
@@ -89,6 +90,11 @@ def _container(raw: str, end: int) -> Heard:
     return Heard(raw, False, end, leaves)
 
 
+def repeats_schema(raw: str) -> bool:
+    """A small model that is shown the schema may copy it in place of a value."""
+    return raw.lstrip().startswith("{") and bool(_SCHEMA.search(raw))
+
+
 def text_after(site: Site, tokens: Sequence[int]) -> str:
     """The tail's text, if the turn went on with `tokens`."""
     transcript = site.tail.transcript
@@ -106,13 +112,17 @@ def hear(site: Site, wish: Wish) -> Searching[Hearing]:
     tokens, logprobs = (wish.token,), [wish.logprob]
 
     def is_over(written: Sequence[int]) -> bool:
-        return len(written) >= LONGEST or written[-1] in transcript.task.ends or bool(value_after(site, written))
+        if len(written) >= LONGEST or written[-1] in transcript.task.ends or value_after(site, written):
+            return True
+        return repeats_schema(text_after(site, written)[site.start :])
 
     written: Sequence[int] = tokens
     if not is_over(tokens) and len(transcript.tokens) + 1 < transcript.task.context_size:
         [outcome] = yield [Branch(len(transcript), tokens, Write(is_over))]
         written, logprobs = outcome.tokens, [*logprobs, *outcome.logprobs]
     heard = value_after(site, written)
+    if heard and SURROGATE.search(heard.text):
+        heard = None
     return Hearing(heard, text_after(site, written), probability(site, heard, written, logprobs))
 
 
