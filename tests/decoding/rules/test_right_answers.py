@@ -148,7 +148,7 @@ def test_a_grammar_that_may_not_end_is_led_to_its_end(puppet):
     assert (reply.content.lstrip("0"), reply.finish) == ("end", "stop")
 
 
-@pytest.mark.parametrize("habit", [" and so on", " ", "12, "])
+@pytest.mark.parametrize("habit", [" and so on", " ", "12; "])
 @pytest.mark.parametrize("on_length", ["cut", "close"])
 def test_a_loop_in_a_string_ends_early(puppet, habit, on_length):
     reply = puppet("plain", [], habit=habit).ask(json_schema=closed(s="string"), max_tokens=3000, on_length=on_length)
