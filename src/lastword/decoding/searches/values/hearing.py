@@ -25,8 +25,10 @@ _SCHEMA = re.compile(r'"type": *"(?:string|integer|number|boolean|null|array|obj
 _ENDS = r'[]})\n`"\ud800-\udfff]| //| #'
 _NEXT_MEMBER = r""",(?=\s*["'}\n\ud800-\udfff]| *[\w-]*[^\W\d][\w-]* *[:=])"""
 _BARE = {
-    True: re.compile(rf"(?:\([^)\n]*\))?.*?(?={_ENDS}|,\D)"),
-    False: re.compile(rf"-?[\d.]++(?=,\D)(?!, \d{{4}})|(?:\([^)\n]*\))?.*?(?={_ENDS}|{_NEXT_MEMBER})"),
+    True: re.compile(rf"(?i:true|false|null|none)(?=,)|(?:\([^)\n]*\))?.*?(?={_ENDS}|,\D)"),
+    False: re.compile(
+        rf"(?i:true|false|null|none)(?=,)|-?[\d.]++(?=,\D)(?!, \d{{4}})|(?:\([^)\n]*\))?.*?(?={_ENDS}|{_NEXT_MEMBER})"
+    ),
 }
 """In a list and outside one, where a comma ends a value only before the next key."""
 
