@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -12,10 +13,13 @@ import pytest
 from support.toy_backend import KINDS, Oracle, Rig
 
 from lastword.core.cells import Span
-from lastword.core.events import Failed
+from lastword.core.events import Failed, Finished
 from lastword.core.request import Gbnf, JsonSchema
 from lastword.decoding.rules.closing import Closing
+from lastword.decoding.transcript import Pick
 from lastword.scheduler import scheduler
+from lastword.scheduler.jobs import Job
+from lastword.scheduler.sequence import Sequence
 
 LETTERS = {"type": "array", "items": {"type": "string", "pattern": "^[a-z]$"}, "uniqueItems": True, "minItems": 12}
 
@@ -171,13 +175,32 @@ def test_no_drafter_is_asked_where_no_draft_can_pay():
     assert asked == []
 
 
-def test_a_drafters_failure_costs_no_request():
-    class Broken(Oracle):
-        def guess(self, wanted, market):
-            raise ValueError("broken on purpose")
+@pytest.mark.parametrize("method", ["guess", "observe", "cut", "copy"])
+def test_a_drafters_failure_costs_no_request(method):
+    drafter, failures = Oracle(), []
+    setattr(drafter, method, lambda *_: failures.append(method) or 1 / 0)
+    with Rig("attention", drafter=drafter) as rig:
+        replies = rig.ask_all([{"prompt": words(0, 80) + words(seed, 5), "max_tokens": 5} for seed in (1, 2)])
+    assert [reply.finished.completion_tokens for reply in replies] == [5, 5]
+    assert failures
 
-    with Rig("attention", drafter=Broken()) as rig:
-        assert rig.ask(prompt=words(0, 5), max_tokens=5).finished.completion_tokens == 5
+
+def test_a_worker_that_returns_while_its_sequence_stands_at_an_image_loses_no_events():
+    with Rig("recurrent", slots=1) as rig:
+        (decoder,) = rig.prepare(prompt=words(0, 20), max_tokens=3)
+        decoder = type(decoder)(replace(decoder.task, spans=(Span(start=0, size=5, positions=5, digest=b"a"),)))
+        while not decoder.done:
+            decoder.commit(Pick(97))
+        delivered, slot = [], rig.engine._slots.claim(rig.engine._slots.all[0], 0, decoder.task.spans, b"")
+        sequence = Sequence(Job(decoder, delivered.extend), slot, 0, [])
+        sequence.away = Future()
+        sequence.away.set_result([])
+        assert sequence.span
+        with rig.engine._changed:
+            rig.engine._running.append(sequence)
+            rig.engine._changed.notify()
+        rig.ask(prompt=words(1, 5), max_tokens=1)
+    assert isinstance(delivered[-1], Finished)
 
 
 def test_a_failed_pass_ends_every_job():

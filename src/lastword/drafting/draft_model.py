@@ -28,7 +28,7 @@ def shared_tokens(own: Vocabulary, target: Vocabulary, name: str) -> int:
 
 
 class DraftModel:
-    def __init__(self, backend: Backend, num_tokens: int, num_slots: int, checkpoint_bytes: int) -> None:
+    def __init__(self, backend: Backend, num_tokens: int, num_slots: int, checkpoint_bytes: int | None) -> None:
         self._backend = backend
         self._num_tokens = num_tokens
         self._slots = Slots(backend, num_slots, checkpoint_bytes)
@@ -125,4 +125,4 @@ class DraftModel:
 
     def _checkpoint(self, slot: Slot) -> None:
         if self._backend.abilities.rollback is not None:
-            self._slots.checkpoint(slot, temporary=True)
+            self._slots.checkpoint(slot, "temporary")

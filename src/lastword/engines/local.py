@@ -15,7 +15,7 @@ from lastword.scheduler.settings import Settings
 
 
 def draft_model(backend: Backend, num_shared_tokens: int, settings: Settings) -> DraftModel:
-    return DraftModel(backend, num_shared_tokens, settings.slots, settings.checkpoint_mib << 20)
+    return DraftModel(backend, num_shared_tokens, settings.slots, settings.checkpoint_bytes)
 
 
 class LocalEngine(Scheduler):

@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from operator import itemgetter
+from typing import Protocol
 
 from lastword.core.cells import Span, common_prefix, outside_spans, position
 from lastword.memory.backend import Backend, State
+from lastword.memory.checkpoints import Allowance, Checkpoint, Purpose, surplus, worth
 
 _WORTH_KEEPING = 64
 """A slot that would lose more cells than this is left as it is, if an older one can take the prompt."""
-_MOST_CHECKPOINTS = {False: 8, True: 4}
-"""In a slot: those that last, and the temporary ones."""
 _PARKING_BYTES = 32 << 20
 """So much is copied in a few milliseconds."""
 
@@ -26,14 +26,6 @@ class Follower(Protocol):
     def copy(self, source: int, target: int) -> None: ...
 
 
-class Checkpoint(NamedTuple):
-    size: int
-    age: int
-    state: State
-    temporary: bool
-    """Whether it serves only the running job, for going back a little."""
-
-
 @dataclass(eq=False)
 class Slot:
     id: int
@@ -44,6 +36,8 @@ class Slot:
     """Its memory, while that is kept outside the pool."""
     owner: bytes | None = b""
     """Only this owner's requests may reuse it. If None, no request may, and it is emptied when its job ends."""
+    question_end: int = 0
+    """In a conversation: the cells up to its latest question. A prompt that parts earlier is another conversation."""
     busy: bool = False
     last_used: int = 0
 
@@ -56,7 +50,7 @@ class Slots:
         self,
         backend: Backend,
         count: int,
-        checkpoint_bytes: int,
+        checkpoint_bytes: int | None,
         followers: Sequence[Follower] = (),
         has_head: bool = False,
     ) -> None:
@@ -64,7 +58,7 @@ class Slots:
         self.adapter_scales: tuple[float, ...] = ()
         self.is_cuttable = backend.abilities.cuttable
         self._backend = backend
-        self._checkpoint_bytes = checkpoint_bytes
+        self._allowance = Allowance(checkpoint_bytes, count)
         self._followers = followers
         self._has_head = has_head
         self._clock = itertools.count(1)
@@ -90,14 +84,17 @@ class Slots:
     def claim(self, source: Slot, size: int, spans: Sequence[Span], owner: bytes | None) -> Slot:
         """An idle slot that holds the first `size` cells of `source`, or as many of them as can be had."""
         slot = min((slot for slot in self.all if not slot.busy), key=lambda slot: slot.last_used)
-        if not source.busy and size and len(source.cells) - size <= max(_WORTH_KEEPING, size):
+        is_another_conversation = size < source.question_end
+        loses_little = source.question_end or len(source.cells) - size <= max(_WORTH_KEEPING, size)
+        if not source.busy and size and loses_little and not is_another_conversation:
             slot = source
+        question_end = 0 if is_another_conversation else source.question_end
         if not size:
             self.clear(slot)
         elif slot is not source or source.parked:
             self.copy(source, slot, size)
         self.keep(slot, size)
-        slot.busy, slot.spans, slot.owner = True, spans, owner
+        slot.busy, slot.spans, slot.owner, slot.question_end = True, spans, owner, question_end
         # A head's memory is not parked, and has room only for what the pool holds.
         abilities, is_alone = self._backend.abilities, sum(other.busy for other in self.all) == 1
         if abilities.cuttable and abilities.has_one_pool and not self._has_head and is_alone:
@@ -127,14 +124,14 @@ class Slots:
         """Attention scans the pool up to its last used cell, so idle slots slow down a request that runs alone."""
         backend, idle = self._backend, [slot for slot in self.all if slot.cells and not slot.busy]
         size = sum(len(slot.parked) if slot.parked else backend.state_size(slot.id) for slot in idle)
-        if size <= min(_PARKING_BYTES, self._checkpoint_bytes):
+        if size <= min(_PARKING_BYTES, self._allowance.total(0)):
             for slot in idle:
                 slot.parked = slot.parked or backend.save(slot.id)
                 backend.clear(slot.id)
 
     def release(self, slot: Slot) -> None:
         slot.busy, slot.last_used = False, next(self._clock)
-        slot.checkpoints = [checkpoint for checkpoint in slot.checkpoints if not checkpoint.temporary]
+        slot.checkpoints = [checkpoint for checkpoint in slot.checkpoints if checkpoint.purpose != "temporary"]
         if slot.owner is None:
             self.clear(slot)
 
@@ -164,7 +161,7 @@ class Slots:
 
     def clear(self, slot: Slot) -> None:
         self._backend.clear(slot.id)
-        slot.cells, slot.checkpoints, slot.parked, slot.last_used = [], [], None, 0
+        slot.cells, slot.checkpoints, slot.parked, slot.last_used, slot.question_end = [], [], None, 0, 0
         for follower in self._followers:
             follower.cut(slot.id, 0)
 
@@ -175,26 +172,28 @@ class Slots:
             self.clear(min(idle, key=lambda slot: slot.last_used))
         return bool(idle)
 
-    def checkpoint(self, slot: Slot, temporary: bool = False, hold: int | None = None) -> None:
+    def checkpoint(self, slot: Slot, purpose: Purpose, hold: int | None = None) -> None:
         """The last checkpoint before the cell `hold` is not dropped for this one."""
         size = self._backend.state_size(slot.id)
-        if size > self._checkpoint_bytes:
-            return
-        alike = [checkpoint for checkpoint in slot.checkpoints if checkpoint.temporary == temporary]
-        if len(alike) >= _MOST_CHECKPOINTS[temporary]:
-            # The first is the likeliest to be shared with other conversations, or lies at the start of the answer.
-            needed = [each for each in alike if hold is not None and each.size < hold][-1:]
-            slot.checkpoints.remove(next(each for each in alike[1:] if each not in needed))
-        self._free_checkpoint_bytes(size)
-        slot.checkpoints.append(Checkpoint(len(slot.cells), next(self._clock), self._backend.save(slot.id), temporary))
+        if dropped := surplus(slot.checkpoints, purpose, hold):
+            slot.checkpoints.remove(dropped)
+        new = Checkpoint(len(slot.cells), next(self._clock), b"", purpose)
+        slot.checkpoints.append(new)
+        if self._make_room(new, size):
+            slot.checkpoints[-1] = new._replace(state=self._backend.save(slot.id))
 
-    def _free_checkpoint_bytes(self, wanted: int) -> None:
-        """The oldest go first. Slots that were copied from one another share theirs, which then count once."""
-        sizes = {checkpoint.age: len(checkpoint.state) for slot in self.all for checkpoint in slot.checkpoints}
-        while sum(sizes.values()) + wanted > self._checkpoint_bytes:
-            del sizes[min(sizes)]
+    def _make_room(self, new: Checkpoint, size: int) -> bool:
+        """Drop those of least worth, and among equals the oldest. False if that is `new`, which has no state yet."""
+        # Slots that were copied from one another share checkpoints, which then count once.
+        held = [(worth(each, slot.checkpoints), each) for slot in self.all for each in slot.checkpoints]
+        worths = {each.age: value for value, each in sorted(held, key=itemgetter(0))}
+        sizes = {each.age: len(each.state) for _, each in held} | {new.age: size}
+        total = self._allowance.total(size)
+        while sum(sizes.values()) > total:
+            del sizes[new.age if sizes.get(new.age, 0) > total else min(sizes, key=lambda age: (worths[age], age))]
         for slot in self.all:
             slot.checkpoints = [checkpoint for checkpoint in slot.checkpoints if checkpoint.age in sizes]
+        return new.age in sizes
 
     def _resumable(self, slot: Slot, size: int) -> int:
         size = outside_spans(slot.spans, size)

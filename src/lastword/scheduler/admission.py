@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from collections.abc import Sequence as Items
 
 from lastword.core.cells import common_prefix, outside_spans
+from lastword.core.request import Request
 from lastword.memory.backend import Abilities
 from lastword.memory.slots import Slot, Slots
 from lastword.scheduler.jobs import Job
@@ -17,6 +18,14 @@ _PROMPT_TAIL = 8
 """The next turn repeats a prompt up to its last few tokens, where templates open the reasoning."""
 _MOST_PASSED_OVER = 128
 """Jobs that wait for a prefix, behind which others are still looked at."""
+
+
+def _is_a_conversation(request: Request) -> bool:
+    return bool(request.tools) or any(message.role == "assistant" for message in request.messages[:-1])
+
+
+def _asks_a_question(request: Request) -> bool:
+    return _is_a_conversation(request) and bool(request.messages) and request.messages[-1].role == "user"
 
 
 class Admission:
@@ -62,6 +71,8 @@ class Admission:
             )
         slot = self._slots.claim(source, size, spans, owner)
         held, tail = len(slot.cells), outside_spans(spans, job.task.prompt_size - _PROMPT_TAIL)
+        if _asks_a_question(job.task.request) or (not slot.question_end and _is_a_conversation(job.task.request)):
+            slot.question_end = max(tail, 0)
         checkpoint_at = []
         if not self._abilities.cuttable and held < tail:
             checkpoint_at.append(tail)

@@ -19,6 +19,7 @@ from lastword.base import priority
 from lastword.core.errors import LastwordError, UnavailableError
 from lastword.core.events import Event, Failed
 from lastword.decoding.sampler import Logits
+from lastword.drafting.contained import Contained
 from lastword.drafting.drafts import Drafter
 from lastword.drafting.pacing import Pacer
 from lastword.memory.backend import Backend, Output, Run
@@ -43,7 +44,8 @@ class Scheduler:
         self.failure: str | None = None
         self.preemptions = self._passes = 0
         self._backend, self._drafters = backend, drafters
-        self._slots = Slots(backend, settings.slots, settings.checkpoint_mib << 20, drafters, bool(settings.head))
+        self._contained = drafters = [Contained(drafter) for drafter in drafters]
+        self._slots = Slots(backend, settings.slots, settings.checkpoint_bytes, drafters, bool(settings.head))
         self._scratch = ScratchPool(backend, first_id=settings.slots)
         self._pacer = Pacer()
         self._share = TimeShare()
@@ -167,7 +169,7 @@ class Scheduler:
 
     def _absorb(self, work: Work, scratch_work: ScratchWork, output: Output, overlaps: bool) -> None:
         self._passes += 1
-        for drafter in self._drafters if work else ():
+        for drafter in self._contained if work else ():
             drafter.observe([run for _, run in work], output)
         logits = iter(output.logits)
         rows = {sequence: [next(logits) for _ in run.outputs] for sequence, run in work}
@@ -236,7 +238,7 @@ class Scheduler:
         for sequence in self._running:
             sequence.judge_pace(bound)
         for sequence in [each for each in self._running if each.away or each.job.cancelled]:
-            if sequence.job.cancelled and (sequence.span or not sequence.away):
+            if sequence.job.cancelled and (not sequence.away or sequence.is_encoding(sequence.away)):
                 self._retire(sequence)
             elif sequence.away and sequence.away.done():
                 self._attempt(sequence, self._take_back, sequence)
@@ -244,7 +246,7 @@ class Scheduler:
     def _take_back(self, sequence: Sequence) -> None:
         away, sequence.away = sequence.away, None
         assert away
-        if sequence.span:
+        if sequence.is_encoding(away):
             return
         events = away.result()
         sequence.align(self._slots)

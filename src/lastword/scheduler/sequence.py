@@ -19,6 +19,7 @@ from lastword.decoding.sampler import Logits
 from lastword.decoding.transcript import Pick
 from lastword.drafting.drafts import Draft, Guess, HitRates
 from lastword.memory.backend import Media, Run
+from lastword.memory.checkpoints import Purpose
 from lastword.memory.slots import Slot, Slots
 from lastword.scheduler.jobs import Job
 
@@ -108,6 +109,9 @@ class Sequence:
         elif not self._encoding or self._encoding[0] is not span:
             self._encoding = span, span.encode()
         return self._encoding and self._encoding[1]
+
+    def is_encoding(self, work: Future[Any]) -> bool:
+        return self._encoding is not None and self._encoding[1] is work
 
     def stop_encoding(self) -> None:
         if self._encoding:
@@ -263,14 +267,15 @@ class Sequence:
         size = len(self.slot.cells)
         if size in self.checkpoint_at:
             self.checkpoint_at.remove(size)
-            slots.checkpoint(self.slot, temporary=size == self._temporary_at, hold=hold)
+            lasting: Purpose = "question" if size == self.slot.question_end else "prompt"
+            slots.checkpoint(self.slot, "temporary" if size == self._temporary_at else lasting, hold)
         if hold is None or self.span or (self.in_prompt and not self.inline):
             return
         if self.inline and size < hold:
             if self._lacks_checkpoint(hold) and hold < len(self._cells):
                 self._checkpoint_later(hold)
         elif self._lacks_checkpoint(size) and (size == hold or not self.inline):
-            slots.checkpoint(self.slot, temporary=True, hold=hold)
+            slots.checkpoint(self.slot, "temporary", hold)
 
     def judge_pace(self, bound: float) -> None:
         """After a step: it is slow if its own work takes over `bound` seconds."""

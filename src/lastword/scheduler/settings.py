@@ -168,7 +168,8 @@ class Settings:
     key_type: str = "f16"
     value_type: str = "f16"
     full_windows: bool = False
-    checkpoint_mib: int = 1024
+    checkpoint_mib: int | None = None
+    """None sizes it from the model's checkpoints and the free memory."""
     metadata: tuple[Metadata, ...] = ()
     adapters: tuple[Adapter, ...] = ()
     adapters_start_off: bool = False
@@ -198,6 +199,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         _check_ranges(self)
+
+    @property
+    def checkpoint_bytes(self) -> int | None:
+        return None if self.checkpoint_mib is None else self.checkpoint_mib << 20
 
     @property
     def draft_limit(self) -> int:

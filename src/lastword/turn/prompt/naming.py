@@ -31,8 +31,10 @@ def names_all(messages: Sequence[Message], schema: Any) -> bool:
 def labels_alone(messages: Sequence[Message], schema: Any) -> str:
     """What to show in place of a long schema whose keys are all named, or nothing. A long prompt slows each pass."""
     parts = list(subschemas(schema))
-    if len(json.dumps(schema)) <= _SHORT_SCHEMA or not _are_named(
-        messages, {key for _, each in parts for key in _keys(each)}
+    if (
+        len(json.dumps(schema)) <= _SHORT_SCHEMA
+        or "enum" in schema
+        or not _are_named(messages, {key for _, each in parts for key in _keys(each)})
     ):
         return ""
     named = ((_name(path), list(_labels(keywords))) for path, keywords in parts)
