@@ -47,13 +47,14 @@ def likeliest(
     paths, shares = [_Path(1.0, tuple(vocabulary.encode(rest)), options)], [0.0] * len(choices)
     room = transcript.task.context_size - len(transcript.task.prompt) - at
     is_whole &= transcript.task.gives_logits
+    is_decided = False
     for _ in range(_MOST_ROUNDS if len(choices) > 1 else 0):
         paths.sort(key=lambda path: -path.p)
         # The search is over when the open paths could not lift another choice to the first place.
         best = max(range(len(shares)), key=shares.__getitem__)
         rival = max(shares[:best] + shares[best + 1 :]) + sum(path.p for path in paths if path.choices != {best})
         chosen = [path for path in paths[:_PATHS_AT_ONCE] if path.p >= _NEGLIGIBLE * paths[0].p]
-        if shares[best] > rival or not chosen or any(len(path.tokens) >= room for path in chosen):
+        if (is_decided := shares[best] > rival) or not chosen or any(len(path.tokens) >= room for path in chosen):
             break
         steps = [_steps(path.options, vocabulary.ids, enders) for path in chosen]
         masks = (Mask.of(step, len(vocabulary)) for step in steps)
@@ -66,7 +67,8 @@ def likeliest(
                     shares[min(following.choices)] += following.p
                 else:
                     paths.append(following)
-    if not (is_whole and any(shares)):  # An open path's probability is only an upper bound for a whole text's.
+    # An open path's probability is only an upper bound for a whole text's, so it must not choose the winner.
+    if is_decided or not (is_whole and any(shares)):
         for path in paths:
             for choice in (among := path.choices):
                 shares[choice] += path.p / len(among)
