@@ -80,6 +80,8 @@ def cut_and_closed(printed, shown):
 
 
 CHECKS = {
+    ("README", "A fact, kept"): same,
+    ("guide", "A 422"): same,
     ("guide", "Extract from many documents"): same,
     ("guide", "Classify, and review the doubtful cases"): both_match(
         r"(accept|review) positive [01]\.\d\d\n(accept|review) negative [01]\.\d\d\n(accept|review) \w+ [01]\.\d\d"
@@ -99,7 +101,7 @@ CHECKS = {
 }
 THINKING, CALLING = ("README", "lastword"), ("guide", "Call a tool")
 """These show a model that is too large for the tests, so a scripted one says what it said."""
-FAILING = "guide", "A 422"
+FAILING = "guide", "A 422 from a guard"
 """Its thousand tries take a trained model half a minute."""
 
 

@@ -132,6 +132,12 @@ def test_an_excluded_value_is_null_or_an_error_or_the_nearest(puppet, tokens, ki
     assert all(part in message for part in (f"give {text} for #/a", rule, '"on_conflict": "nearest"'))
 
 
+@pytest.mark.parametrize("tokens", [["[", "7.5", "]"], ['{"hours": ', '"7.5"', ', "unit": "h"}']])
+def test_an_excluded_value_inside_a_container_is_a_conflict_too(puppet, tokens):
+    server = puppet("plain", script("plain", a=tokens))
+    assert "give 7.5 for #/a" in server.refusal("It took 7.5 hours.", 422, json_schema=closed(a="integer"))
+
+
 @pytest.mark.parametrize("family", CALLING)
 @pytest.mark.parametrize(("tokens", "kind", "nearest", "rule"), EXCLUDED)
 def test_a_call_gets_the_nearest_value_and_never_fails(puppet, family, tokens, kind, nearest, rule):

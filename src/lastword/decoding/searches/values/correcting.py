@@ -97,7 +97,8 @@ class Corrector:
 
     def _meanings(self, heard: Heard) -> list[list[Meaning]]:
         if heard.leaves is not None:
-            fitting = [groups for leaf in heard.leaves if self._has_valid(groups := self._meanings(leaf))]
+            readings = [self._meanings(leaf) for leaf in heard.leaves]
+            fitting = [groups for groups in readings if self._has_valid(groups)] or [each for each in readings if each]
             return fitting[0] if len(fitting) == 1 else []
         groups = [group for group in read.meanings(heard.text, self._values, self._mentions.decimal_comma) if group]
         if self._values.has_text_quotes and (span := self._mentions.same_words(heard.text)):
@@ -230,8 +231,9 @@ class Corrector:
             if fact is None or not is_of_the_type or any(map(self._accepts, meaning.spellings)):
                 continue
             if self._mentions.has(fact) and not self._may_be_chance(fact, correction):
+                given = value if (correction.wanted or "").startswith(("[", "{")) else correction.wanted
                 raise ConstraintError(
-                    f"{site.document.field}: the messages give {correction.wanted} for {pointer_to(*site.path)}, which "
+                    f"{site.document.field}: the messages give {given} for {pointer_to(*site.path)}, which "
                     f"breaks {broken_rule(values.shapes, _scalar(value))}; widen the schema, allow null there, "
                     'or send "on_conflict": "nearest" to get the nearest valid value'
                 )
