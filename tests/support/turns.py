@@ -11,6 +11,8 @@ from lastword.constraints.planner import Planner
 from lastword.core.events import Content, Reasoning, joined_calls
 from lastword.core.request import Message, Options, Request
 from lastword.core.vocabulary import TAG, Vocabulary
+from lastword.decoding.decoder import Decoder
+from lastword.decoding.task import Task
 from lastword.turn.formats import known_formats
 from lastword.turn.parser import Parser
 from lastword.turn.prompt.prompts import Prompt, Prompter
@@ -48,6 +50,12 @@ class Turn:
         request, options = Request(messages=QUESTION, **fields), Options(**(options or {}))
         prompt = prompter.prompt(request, options)
         return Turn(prompter, prompt, Planner(prompter).plan(request, options, prompt))
+
+    def decoder(self, limit):
+        """For a stream. It is given its tokens, as by an engine that samples for itself."""
+        request, ends = Request(messages=QUESTION, stream=True), self.prompter.end_tokens
+        unused = {"stops": (), "bias": {}, "budget": None, "gives_logits": False, "greedy_json": False, "notes": ()}
+        return Decoder(Task(request, Options(), self.plan, [0], [], limit, limit + 1, ends, **unused))
 
     def tokens(self, text):
         vocabulary = self.prompter.vocabulary

@@ -42,6 +42,7 @@ def finished(
     if finish.is_complete:
         has_calls = any(isinstance(piece, CallStarted) for step in (*steps, last) for piece in step.pieces)
         reason = "tool_calls" if has_calls else "stop"
+    is_closed = bool(finish.closing) and not finish.is_complete
     notes = [*task.notes, *(note for rule in rules.all for note in rule.notes)]
     return Finished(
         reason=reason,
@@ -50,7 +51,7 @@ def finished(
         reasoning_tokens=transcript.reasoning_tokens,
         forced_tokens=sum(step.origin == "forced" for step in steps[len(task.continued) :]),
         reasoning_cut=rules.budget.has_cut,
-        answer_closed=bool(finish.closing) and (task.plan.binding or any(step.scanner for step in steps)),
+        answer_closed=is_closed and (task.plan.binding or any(step.scanner for step in steps)),
         stop_string=stop if stop in task.request.stop else None,
         notes=tuple(notes),
         meter=meter,

@@ -42,9 +42,9 @@ class Finish(NamedTuple):
     """End the turn."""
 
     is_complete: bool
-    """Whether the model ended it, and not the token limit or a loop."""
+    """Whether all that the client gets is whole, and not cut by the token limit or a loop."""
     closing: Rewind | None = None
-    """What makes an incomplete turn valid."""
+    """What makes the turn valid."""
 
 
 class Chore(NamedTuple):

@@ -104,7 +104,7 @@ def site_at(tail: Tail, text: str) -> Site | None:
         parent = containers[-1]
         if parent.closer == "}" and parent.key is None:
             return None
-        path = (*parent.path, parent.count + parser.withholds_comma if parent.key is None else parent.key)
+        path = (*parent.path, parent.count if parent.key is None else parent.key)
     string = scanner.text[scanner.open[-1].start + 1 :] if scanner.in_string else None
     is_element = 0 < len(containers) <= scanner.document.markup_levels
     start: int | None

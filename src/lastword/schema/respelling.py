@@ -31,10 +31,6 @@ class Respeller:
         self._shown = ""
         """The start of the joint's spelling, which has been passed on already."""
 
-    @property
-    def withholds_comma(self) -> bool:
-        return "," in self._joint and "," not in self._shown
-
     def feed(self, text: str) -> str:
         own, text = text[: self._given], text[self._given :]
         if own:
@@ -68,7 +64,8 @@ class Respeller:
             return ""
         if char in ",:":
             self._joint += char
-            return self._rest_of_joint() if self._syntax.gap is EMPTY and isinstance(self._sign(), g.Text) else ""
+            # The rules follow the respelled text, so every layout has to show them a sign at once.
+            return self._rest_of_joint("" if self._syntax.gap is EMPTY and isinstance(self._sign(), g.Text) else char)
         rest = self._rest_of_joint() if self._joint else ""
         self._joint = self._shown = ""
         self._in_string = char == '"'
@@ -77,22 +74,31 @@ class Respeller:
     def _sign(self) -> Expr:
         return self._syntax.comma if "," in self._joint else self._syntax.colon if ":" in self._joint else EMPTY
 
-    def _rest_of_joint(self) -> str:
+    def _rest_of_joint(self, up_to: str = "") -> str:
         spelled = _spelled(self._joint, self._syntax.gap, self._sign())
         if not spelled.startswith(self._shown):  # The client began this joint in a way of its own.
             spelled = self._joint
+        spelled = _through(spelled, up_to) if up_to else spelled
         rest, self._shown = spelled[len(self._shown) :], spelled
         return rest
 
 
 @lru_cache(maxsize=1024)
 def _spelled(joint: str, gap: Expr, sign: Expr) -> str:
-    """The model's own joint if the layout allows it; else as much of its start as can be kept, or the shortest."""
+    """As much of the model's own joint as the layout allows. What follows its sign changes nothing before that."""
     walker, state = Walker(), g.seq(gap, sign, EMPTY if sign is EMPTY else gap)
-    best = walker.shortest(state) or ""
+    head = _through(joint, symbol := joint.strip(_BLANK))
+    joint = joint.removeprefix(head)
+    if walker.shortest(walker.after(state, head)) is None:
+        head = _through(walker.shortest(state) or "", symbol)
+    best = walker.shortest(state := walker.after(state, head)) or ""
     for size, char in enumerate(joint, 1):
         if (state := walker.after(state, char)) is g.NEVER:
             break
         if state.nullable:
             best = joint[:size]
-    return best
+    return head + best
+
+
+def _through(text: str, sign: str) -> str:
+    return text[: text.find(sign) + len(sign)]

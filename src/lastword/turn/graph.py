@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from lastword.grammar.expr import Expr
 from lastword.schema.syntax import Syntax
+from lastword.turn.arguments.slips import Slips
 from lastword.turn.cursor import Cursor
 
 Reader = Callable[[Cursor, Callable[[str], None]], Generator[None, None, None]]
@@ -51,6 +52,7 @@ class Arguments:
     read: Reader
     then: Node
     spelling: Syntax | None = None
+    slips: Slips | None = None
 
 
 @dataclass(eq=False)

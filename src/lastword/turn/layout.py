@@ -14,6 +14,7 @@ from lastword.grammar import expr as g
 from lastword.grammar.expr import Expr
 from lastword.grammar.regex import regex
 from lastword.schema.syntax import Syntax
+from lastword.turn.arguments.slips import slips_of
 from lastword.turn.formats import CallFormat, TurnFormat
 from lastword.turn.graph import END, Arguments, ConstrainedAnswer, Fork, Identifier, Node, Prose, Reader
 
@@ -138,8 +139,7 @@ class _Layout:
             return _fork(inside or [(self._marked(self._format.answer.close) + text, to) for text, to in edges])
         if reasoning is None or start is Start.NO_REASONING:
             return _fork(self._reply(trim_start=False))
-        may_end = self._free and not self._framed
-        thought = Prose(is_reasoning=True, exits={}, may_end=may_end, trim_start=True)
+        thought = Prose(is_reasoning=True, exits={}, may_end=False, trim_start=True)
         openings: list[Edge] = [(self._marked(opener), thought) for opener in reasoning.open]
         # A model that wants to answer and must call would otherwise go back to thinking.
         again = openings if reasoning.repeats and not self._wishes.must_call else []
@@ -210,7 +210,7 @@ class _Layout:
         def spell(markup: str, name: str = "") -> str:
             return self._marked(markup).replace("$id", _ID).replace("$name", name)
 
-        after = Fork()
+        after, slips = Fork(), slips_of(format, self._marked)
         heads: list[Edge] = []
         tails: dict[str, Node] = {}
         bodies: dict[tuple[str, str], Node] = {}
@@ -224,7 +224,7 @@ class _Layout:
             for middle, tail in rests:
                 if (ending := tail.replace("$name", name)) not in tails:
                     tails[ending] = _fork([(ending, after)])
-                arguments = Arguments(name, signature.expr, signature.read, tails[ending], signature.spelling)
+                arguments = Arguments(name, signature.expr, signature.read, tails[ending], signature.spelling, slips)
                 body = bodies.setdefault((name, ending), arguments)
                 ways.append((middle.replace("$name", name), body))
             # What follows the name stays with it, unless it has several spellings, which all tools can then share.

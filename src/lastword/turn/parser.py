@@ -9,6 +9,7 @@ from copy import copy
 
 from lastword.core.events import CallArguments, CallStarted, Content, Piece, Reasoning
 from lastword.schema.respelling import Respeller
+from lastword.turn.arguments.slips import Slips
 from lastword.turn.cursor import Cursor, Reading
 from lastword.turn.graph import END, ID_CHARACTERS, Arguments, ConstrainedAnswer, Fork, Identifier, Node, Prose
 
@@ -29,6 +30,8 @@ class Parser:
         """The first `given` characters are the client's own: they are not respelled, and hold no stop string."""
         self.node = start
         self.stopped_by: str | None = None
+        self.slips: Slips | None = None
+        """Those of the calls' format, from the first call on."""
         self.raw: list[str] = []
         self._spelled = spelled
         self._stops = stops
@@ -62,11 +65,6 @@ class Parser:
         return None if start is None else self._cursor.position + len(self.pending) - start
 
     @property
-    def withholds_comma(self) -> bool:
-        """Whether the model has written a comma that has not been passed on yet."""
-        return self._respeller is not None and self._respeller.withholds_comma
-
-    @property
     def has_content(self) -> bool:
         return Content in self._kinds_seen
 
@@ -82,7 +80,7 @@ class Parser:
         other = Parser(self.node, self._spelled, self._stops, self._keeps_raw, self._given)
         other.stopped_by, other._kinds_seen, other._calls = self.stopped_by, set(self._kinds_seen), self._calls
         other._cursor.pending, other._cursor.position = self._cursor.pending, self._cursor.position
-        other._respeller = copy(self._respeller)
+        other._respeller, other.slips = copy(self._respeller), self.slips
         return other
 
     def feed(self, marked: str) -> list[Piece]:
@@ -169,6 +167,7 @@ class Parser:
 
     def _arguments(self, arguments: Arguments) -> Reading[Node]:
         index, self._calls = self._calls, self._calls + 1
+        self.slips = arguments.slips
         self._respeller = Respeller(arguments.spelling) if arguments.spelling else None
         respell = self._respeller.feed if self._respeller else str
 

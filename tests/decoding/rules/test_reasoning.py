@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.ggufs import FAMILIES
-from support.servers import closed, schema_format
+from support.servers import closed, schema_format, tool
 
 THOUGHT = "If a < b, {this} is no JSON yet."
 COUNT = schema_format(closed(n="integer"))
@@ -116,3 +116,9 @@ def test_stop_strings_spare_reasoning_and_constrained_answers(puppet):
     reply = server.ask(stop=["STOP", "n"])
     assert (reply.reasoning, reply.content, reply.finish) == ("First, STOP here.", "Now ", "stop")
     assert server.ask(stop=["n", "}"], response_format=COUNT).content == '{"n": 0}'
+
+
+@pytest.mark.parametrize("tools", [[], [tool("tide", port="string")]], ids=["chat", "tools on auto"])
+def test_an_end_token_in_mid_thought_costs_no_free_answer(puppet, tools):
+    reply = puppet("qwen3.5", ["Turns end with ", "<|im_end|>", "</think>", "\n\n", "It is high."]).ask(tools=tools)
+    assert (reply.reasoning, reply.content, reply.finish) == ("Turns end with", "It is high.", "stop")

@@ -188,3 +188,19 @@ def test_a_whole_call_in_unclosed_reasoning_is_a_call(puppet):
         tools=[tool("tide", port="string")]
     )
     assert (reply.reasoning, reply.calls) == ("Not <tool_call> yet. Now:", [("tide", '{"port": "Cork"}')])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        ['{"a": 1', ",", "\n", "\t", "\n", "b", '": "', 'ebb"', "}"],
+        ['{"a": 1', ",\n\t\n", '"b":', "\n\t\n", "ebb", '"', "}"],
+        ['{"a": 1,', *"\n\t\n\t\n\t\n", '"b": "', 'ebb"', "}"],
+        ['{"a":', "\n\t\n", "1", "\n\t\n,", "\n\t\n", "}", '"b": "ebb"}'],
+    ],
+)
+def test_the_layout_of_the_reply_changes_no_choice_of_the_model(puppet, script):
+    server, schema = puppet("plain", script), closed(a="integer", b="string")
+    replies = [server.plain(json_schema=schema, json_whitespace=each, trace=True) for each in ("spaced", "flexible")]
+    assert tokens(replies[0]) == tokens(replies[1])
+    assert json.loads(replies[0].content) == json.loads(replies[1].content)

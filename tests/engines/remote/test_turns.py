@@ -137,6 +137,17 @@ def test_closing_holds_at_the_end_of_the_context(double, front, kind):
     assert depth > 20
 
 
+def test_a_slip_in_markup_is_mended(double, front):
+    call = ["<tool_call>", "\n<function=f>\n<parameter=port>\n", "Brest", "\n</function>\n", "</tool_call>"]
+    reply = front(double("vllm", "qwen3.5", call)).ask(tools=[tool("f", port="string")], reasoning_effort="none")
+    assert (reply.calls, reply.finish) == ([("f", '{"port": "Brest"}')], "tool_calls")
+
+
+def test_an_end_token_in_mid_thought_costs_no_free_answer(double, front):
+    engine = double("vllm", "qwen3.5", ["Turns end with ", "<|im_end|>", "</think>", "\n\n", "It is high."])
+    assert front(engine).ask(tools=[tool("f", port="string")]).content == "It is high."
+
+
 def test_a_loop_is_closed(double, front):
     reply = front(double("vllm", "qwen3.5", [], habit=" Wait, no.")).plain(json_schema=COUNT, max_tokens=1500)
     assert (reply.content, reply.report["reasoning_cut"]) == ('{"n": 0}', True)

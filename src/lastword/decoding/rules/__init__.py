@@ -12,6 +12,8 @@ from lastword.decoding.rules.guards import Guards
 from lastword.decoding.rules.layout import Layout
 from lastword.decoding.rules.loops import Loops
 from lastword.decoding.rules.quotes import Quotes
+from lastword.decoding.rules.repeated_calls import RepeatedCalls
+from lastword.decoding.rules.slips import MarkupSlips
 from lastword.decoding.rules.steering import Steering
 from lastword.decoding.rules.values import Values
 from lastword.decoding.sampler import Logits, Mask
@@ -29,7 +31,10 @@ class Rules:
         self.values = Values(transcript, self._endings, self.guards, quotes)
         early_calls = EarlyCalls(transcript, task.budget) if task.budget and task.budget.call_triggers else None
         has_json = bool(task.plan.answer or task.plan.tools)
-        going_back = [rule for rule in (quotes, self.guards, self.values if has_json else None, early_calls) if rule]
+        slips = MarkupSlips(transcript, self.values) if task.plan.tools else None
+        repeats = RepeatedCalls(transcript) if task.plan.tools and task.request.parallel_calls else None
+        values = self.values if has_json else None
+        going_back = [rule for rule in (slips, quotes, self.guards, values, early_calls, repeats) if rule]
         closing = Closing(transcript, self._endings, going_back)
         self.all: list[Rule] = [
             *going_back,

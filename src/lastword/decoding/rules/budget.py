@@ -10,6 +10,9 @@ from lastword.turn.graph import Fork, Prose
 class ReasoningBudget(Rule):
     def __init__(self, transcript: Transcript) -> None:
         self.has_cut = False
+        """Whether this rule has closed the reasoning before the model was done."""
+        self._is_due = self._is_closing = False
+        self._note: str | None = None
         self._transcript = transcript
         self._budget = transcript.task.budget
 
@@ -30,13 +33,22 @@ class ReasoningBudget(Rule):
         transcript, budget = self._transcript, self._budget
         if not budget or not transcript.parser.in_reasoning:
             return None
-        is_due = self.has_cut or budget.is_spent(transcript.reasoning_tokens, transcript.generated)
-        return self.cut(with_message=True) if is_due else None
+        is_due = self._is_due or budget.is_spent(transcript.reasoning_tokens, transcript.generated)
+        return self.cut(self._note) if is_due else None
 
-    def cut(self, with_message: bool) -> Force | None:
-        """Close the reasoning, now or as soon as the grammar allows. The message is the client's own last sentence."""
-        self.has_cut = True
-        return self._ending(with_message)
+    def cut(self, note: str | None) -> Force | None:
+        """Close the reasoning, now or as soon as the grammar allows. The client gets `note` once that has happened.
+
+        With no note the cause is the budget, and the client's own last sentence is added.
+        """
+        ending = self._ending(with_message=note is None)
+        self._is_due, self._is_closing, self._note = True, ending is not None, note
+        return ending
+
+    def appended(self) -> None:
+        if self._is_closing and not self._transcript.parser.in_reasoning:
+            self.has_cut, self._is_closing = True, False
+            self.notes = (self._note,) if self._note else ()
 
     def _ending(self, with_message: bool) -> Force | None:
         """None inside a character, and where a client's grammar does not let the reasoning end here."""

@@ -1,28 +1,29 @@
-"""End an answer, or close reasoning, that says the same thing over and over."""
+"""End an answer or a call, or close reasoning, that says the same thing verbatim over and over.
+
+Tables, test data and code repeat themselves for good reason, so what is repeated decides how long that may go on.
+"""
 
 from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
 
-from lastword.core.vocabulary import Vocabulary
 from lastword.decoding.rule import Action, Rule
 from lastword.decoding.rules.budget import ReasoningBudget
 from lastword.decoding.rules.closing import Closing
 from lastword.decoding.transcript import Transcript
 
-WORDS_SPAN = 256
-DATA_SPAN = 4096
-"""Numbers, and the items of a list, are often honestly alike."""
-REPEATS = 4
+WORDS_SPAN, CALL_SPAN, DATA_SPAN = 256, 1024, 4096
+"""The tokens that the repeats must add up to: for words, for words in a call, and for all else."""
+REPEATS, ROWS = 4, 200
+"""How often the unit must come: any unit, and one that has no words, such as a row of a grid."""
 CHECK_EVERY = 32
 _NEEDLE = 48
-_WORD = re.compile(rb"[A-Za-z]{2}|[\x80-\xff]{2}")
-
-Setting = Literal["text", "one value", "items"]
-"""Where the recent tokens lie: in free text, inside one string or object, or across the items of a list."""
+_WORD = re.compile(r"[^\W\d_]{2}")
+_ESCAPED_BLANK = re.compile(r"\\[nrt]")
+_PROSE = re.compile(r"(?=.*[ \x80-\U0010ffff])(?! ?\w*[,;] ?\w*\Z)[\w .,;:!?'\x80-\U0010ffff-]+")
+"""Words on one line, with no signs of code. One word and a comma are an item of a list."""
 
 
 class Loops(Rule):
@@ -35,43 +36,64 @@ class Loops(Rule):
         if transcript.generated < self._next_check:
             return None
         self._next_check = transcript.generated + CHECK_EVERY
-        recent = transcript.tokens[-min(transcript.generated, DATA_SPAN) :]
-        if not is_looping(recent, transcript.plan.vocabulary, self._setting()):
-            return None
-        if transcript.in_data:
+        if transcript.in_data and self._is_looping():
             done = "closed" if self._closing.closes else "cut"
-            self.notes = (*self.notes, f"the answer was {done} because it repeated itself")
+            self.notes = (f"the answer was {done} because it repeated itself",)
             return self._closing.end()
-        if transcript.parser.in_reasoning and transcript.task.budget and transcript.tokens_left > 0:
-            self.notes = (*self.notes, "the reasoning was closed because it repeated itself")
-            return self._budget.cut(with_message=False)
+        if transcript.parser.in_reasoning and transcript.task.budget and self._is_looping():
+            return self._budget.cut("the reasoning was closed because it repeated itself")
         return None
 
-    def _setting(self) -> Setting:
+    def _is_looping(self) -> bool:
         transcript = self._transcript
-        if not (scanner := transcript.scanner) or not transcript.in_data:
-            return "text"
-        first = transcript.steps[-WORDS_SPAN]
-        around = [value for value in scanner.open if first.scanner is scanner and value.start <= first.offset]
-        if not around or around[-1].closer == "]":
-            return "items"
-        # A string that may not end yet repeats itself because its schema says so.
-        must_go_on = around[-1].closer == '"' and not transcript.allows(transcript.plan.vocabulary.encode('"'))
-        return "text" if must_go_on else "one value"
+        tokens, steps = transcript.tokens, transcript.steps
+        for period in _periods(tokens[-min(transcript.generated, DATA_SPAN) :]):
+            span = self._span(period)
+            # Repeats across calls are for the rule `RepeatedCalls`.
+            is_one_part = span <= transcript.generated and steps[-span].scanner is steps[-1].scanner
+            if is_one_part and _repeats(tokens, period, span):
+                return True
+        return False
+
+    def _span(self, period: int) -> int:
+        """How many tokens the last `period` of them must fill, to be a loop."""
+        transcript = self._transcript
+        unit = transcript.plan.vocabulary.decode(transcript.tokens[-period:]).decode(errors="replace")
+        unit = _ESCAPED_BLANK.sub("\n", unit)
+        has_words = bool(_WORD.search(unit))
+        is_prose = has_words and (transcript.parser.in_reasoning or _PROSE.fullmatch(unit))
+        if unit.isspace() or is_prose or ("\n" not in unit and self._fills_a_string(period)):
+            is_call = transcript.scanner and transcript.scanner.call is not None
+            return max(CALL_SPAN if is_call else WORDS_SPAN, REPEATS * period)
+        return max(DATA_SPAN, (REPEATS if has_words else ROWS) * period)
+
+    def _fills_a_string(self, period: int) -> bool:
+        """Whether a string of the answer has held nothing but the repeats, although its schema lets it end."""
+        transcript, scanner = self._transcript, self._transcript.scanner
+        if not (scanner and scanner.call is None and scanner.in_string and period < REPEATS):
+            return False
+        size = len(scanner.text) - transcript.steps[-period - 1].offset
+        string = scanner.text[scanner.open[-1].start + 1 :]
+        is_filled = size > 0 and len(string) > _NEEDLE and string[size:] == string[:-size]
+        return is_filled and transcript.allows(transcript.plan.vocabulary.encode('"'))
 
 
-def is_looping(tokens: Sequence[int], vocabulary: Vocabulary, setting: Setting) -> bool:
-    """Whether the tokens end with one unit said verbatim `REPEATS` times or more, over the span for its kind."""
-    recent = array("i", tokens[-DATA_SPAN:])
+def _periods(tokens: Sequence[int]) -> Iterator[int]:
+    """The lengths of the units that the tokens may end with, the shortest first."""
+    recent = array("i", tokens)
     raw, width = recent.tobytes(), recent.itemsize
     needle, end = raw[-_NEEDLE * width :], len(raw) - width
-    for _ in range(REPEATS * 4):
-        if len(recent) < WORDS_SPAN or (found := raw.rfind(needle, 0, end)) < 0:
-            return False
+    shortest = 0
+    while (found := raw.rfind(needle, 0, end)) >= 0:
         period, end = (len(raw) - len(needle) - found) // width, found + len(needle) - width
-        unit = vocabulary.decode(recent[-period:])
-        suspect = setting == "one value" or (setting == "text" and (unit.isspace() or _WORD.search(unit)))
-        span = max(WORDS_SPAN if suspect else DATA_SPAN, REPEATS * period)
-        if span <= len(recent) and recent[period - span :] == recent[-span:-period]:
-            return True
-    return False
+        if period * REPEATS > len(recent):
+            return
+        # Several short units in a row are no unit of their own.
+        if not (shortest and _repeats(tokens, shortest, period + shortest)) and _repeats(tokens, period, 2 * period):
+            shortest = period
+            yield period
+
+
+def _repeats(tokens: Sequence[int], period: int, span: int) -> bool:
+    """Whether the last `span` tokens repeat with this period."""
+    return tokens[period - span :] == tokens[-span:-period]

@@ -62,7 +62,8 @@ def find_value(site: Site, raw: str, is_over: bool = False) -> Heard | None:
         slip = "" if "string" in site.values.types and not site.values.are_labels else r"|\n<"
         if not (found := re.search(rf"{closer}{slip}|{MARK.pattern}" + r"|\Z" * is_over, raw)):
             return None
-        text, end = raw[: found.start()].strip(), len(raw[: found.start()].rstrip())
+        raw = _before_slip(site, raw[: found.end()], found.start())
+        text, end = raw.strip(), len(raw.rstrip())
         return _container(text, end) if text[:1] in ("[", "{") else _scalar(text, end)
     if delimiter and raw.startswith(delimiter, start):
         text, closed, _ = raw[start + len(delimiter) :].partition(delimiter)
@@ -76,6 +77,13 @@ def find_value(site: Site, raw: str, is_over: bool = False) -> Heard | None:
         return None
     found = (_QUOTED if raw[start : start + 1] in ('"', "'") else _BARE[site.in_list]).match(raw, start)
     return found and _scalar(found[0].rstrip(), found.end())
+
+
+def _before_slip(site: Site, raw: str, end: int) -> str:
+    """The value in `raw`, which ends at `end` unless the model has left it earlier."""
+    slips = site.tail.transcript.parser.slips
+    found = slips.at_refusal(raw[:end], 0, raw[end:], is_last=True) if slips else ()
+    return raw[: next((slip.start for slip in found if slip.start < end and not slip.is_text(raw[: slip.start])), end)]
 
 
 def _scalar(raw: str, end: int) -> Heard:
