@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from lastword.grammar.expr import Expr
 from lastword.schema.syntax import Syntax
-from lastword.turn.arguments.slips import Slips
 from lastword.turn.cursor import Cursor
+from lastword.turn.slips import Slips
 
 Reader = Callable[[Cursor, Callable[[str], None]], Generator[None, None, None]]
 """Takes one call's arguments from the cursor, and passes them on as JSON text."""

@@ -14,9 +14,9 @@ from lastword.grammar import expr as g
 from lastword.grammar.expr import Expr
 from lastword.grammar.regex import regex
 from lastword.schema.syntax import Syntax
-from lastword.turn.arguments.slips import slips_of
 from lastword.turn.formats import CallFormat, TurnFormat
 from lastword.turn.graph import END, Arguments, ConstrainedAnswer, Fork, Identifier, Node, Prose, Reader
+from lastword.turn.slips import slips_of
 
 _ID = "\0"
 _GAPS = ("\n\n", "\n", "")

@@ -9,9 +9,9 @@ from copy import copy
 
 from lastword.core.events import CallArguments, CallStarted, Content, Piece, Reasoning
 from lastword.schema.respelling import Respeller
-from lastword.turn.arguments.slips import Slips
 from lastword.turn.cursor import Cursor, Reading
 from lastword.turn.graph import END, ID_CHARACTERS, Arguments, ConstrainedAnswer, Fork, Identifier, Node, Prose
+from lastword.turn.slips import Slips
 
 _ID = re.compile(f"[{ID_CHARACTERS}]*")
 _OFF_THE_GRAPH = Prose(is_reasoning=False, exits={}, may_end=True, trim_start=False)

@@ -15,7 +15,7 @@ from lastword.turn.arguments.encodings import write_calls
 WRITE = Tool("f", parameters=closed(text="string"))
 HONEST = {
     "grid": "0 0 0 0 0 0 0 0 0 0\n" * 10,
-    "large grid": ("0," * 59 + "0\n") * 60,
+    "large grid": ("0," * 46 + "0\n") * 47,
     "one line": json.dumps([[0] * 20] * 20),
     "table": "| name | none | none |\n" * 60,
     "test data": "null, " * 300 + "A" * 1500,

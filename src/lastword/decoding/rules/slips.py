@@ -16,7 +16,7 @@ from lastword.decoding.sites import Site, Tail, site_at
 from lastword.decoding.transcript import Transcript
 from lastword.readings.words import means_none
 from lastword.schema.outline import abridged
-from lastword.turn.arguments.slips import Slip
+from lastword.turn.slips import Slip
 
 
 class MarkupSlips(Rule):
@@ -26,7 +26,7 @@ class MarkupSlips(Rule):
         self._floor = len(transcript)
         """The first step whose text may yet turn out to be a slip."""
         self._too_early: tuple[str, list[int]] | None = None
-        """While a string may not end yet: the first sign of the markup that the model wants, and the string's closer."""
+        """While a string may not end yet: the first sign of the unwanted markup, and the string's closer."""
 
     @property
     def hold(self) -> int | None:
@@ -95,9 +95,9 @@ class MarkupSlips(Rule):
                 rewind = self._with_own_tokens(whole, before + closer + slip.onward, wish)
                 rewind = max(rewind, proven, key=self._reach)
                 return rewind if rewind.size >= self._transcript.released else None
-            written = whole.text[len(before) :].strip()
-            if written and not slip.proof and not means_none(value):
-                return self._go_on(site, before, value, written[0], closer)
+            if not slip.proof:  # The value is not valid. `Values` sees to that, unless the markup has got into it.
+                sign = whole.text[len(before) :].strip()[:1]
+                return self._go_on(site, before, value, sign, closer) if sign and not means_none(value) else None
         return None
 
     def _with_own_tokens(self, whole: Tail, mended: str, wish: Iterable[int]) -> Rewind:

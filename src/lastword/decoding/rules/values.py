@@ -198,7 +198,7 @@ class Values(Rule):
             return None
         text = self._vocabulary.marked_text(token)
         tail = Tail(transcript, self._floor)
-        if text[:1].isdigit() and transcript.steps and transcript.steps[-1].text.endswith(","):
+        if text[:1].isdigit() and not scanner.in_string and transcript.steps and transcript.steps[-1].text[-1:] == ",":
             return self._after_a_comma_in_a_list(tail, token, text)
         for size in _value_starts(text) if scanner.document.compiled.reads_valid_values else ():
             before = tail.text + text[:size]

@@ -103,7 +103,7 @@ class TaggedSlips(Slips):
         return self._marked(self._format.argument.partition("$value")[2])
 
     def _pattern(self, spell: Spell, then: str) -> re.Pattern[str]:
-        """The closing tag or nothing, and then the next argument's tag with `then` after it, or the call's last tags."""
+        """The closing tag or nothing, followed by the next argument's tag and `then`, or by the call's last tags."""
         format, marked = self._format, self._marked
         forms = [re.split(r"\$key|\$value", marked(form)) for form in (format.argument, *format.json_argument)]
         argument = spell(_to_marker(forms[0][0]))
@@ -214,6 +214,12 @@ class QuotedSlips(Slips):
 
 
 def slips_of(format: CallFormat, marked: Spell) -> Slips | None:
-    """None for JSON, whose strings cannot hold a line break or a quote as they stand."""
-    kinds = {"tagged": TaggedSlips, "elements": ElementSlips, "pythonic": QuotedSlips, "gemma": QuotedSlips}
-    return kinds[format.encoding](format, marked) if format.encoding in kinds else None
+    """None for arguments that are JSON."""
+    match format.encoding:
+        case "tagged":
+            return TaggedSlips(format, marked)
+        case "elements":
+            return ElementSlips(format, marked)
+        case "pythonic" | "gemma":
+            return QuotedSlips(format, marked)
+    return None
