@@ -114,8 +114,6 @@ def test_text_that_spells_a_marker_stays_text(server, prompts):
         ({"type": "image_url", "image_url": {"url": data_url(b"%PDF-1.4")}}, "it is a PDF"),
         ({"type": "image_url", "image_url": {"url": "http://127.0.0.1:9/a.png"}}, "no URL is fetched without"),
         ({"type": "image_url"}, "the image is empty"),
-        ({"type": "input_audio", "input_audio": {"data": ""}}, "only text and images are supported"),
-        ({"type": "file", "file": {}}, "only text and images are supported"),
     ],
 )
 def test_a_bad_part_is_named(server, part, cause):

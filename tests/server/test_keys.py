@@ -74,6 +74,20 @@ def test_an_item_can_be_recalled_only_with_its_key(rambler, serve):
     assert size("ann")["input_tokens"] > size("bob")["input_tokens"]
 
 
+def test_a_response_can_be_continued_only_with_its_key(rambler, serve):
+    server = serve(rambler, app_options=KEYS)
+    first = as_key(server, "ann").client.responses.create(model="m", input="Hi.", max_output_tokens=2)
+
+    def go_on(key, id):
+        body = {"input": "More.", "previous_response_id": id, "max_output_tokens": 2}
+        response = as_key(server, key).http.post("/v1/responses", json=body)
+        return response.status_code, response.text.replace(id, "")
+
+    assert go_on("ann", first.id)[0] == 200
+    assert go_on("bob", first.id) == go_on("bob", "resp_0")
+    assert go_on("bob", first.id)[0] == 400
+
+
 def test_slots_show_only_that_another_key_is_busy(rambler, serve):
     server = serve(rambler, app_options=KEYS)
     with as_key(server, "ann").create(stream=True, max_tokens=4000) as stream:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lastword.core.events import Source
@@ -55,19 +55,19 @@ def preferred_place(places: Sequence[Source], after: Source | None) -> Source | 
 
 
 def _passages(request: Request) -> Iterator[Passage]:
-    """A message's text is its parts with a line break between each two. An image parts it, and takes no room."""
     if request.prompt is not None:
         parts = [request.prompt] if isinstance(request.prompt, str) else request.prompt
-        texts = [(0, part) for part in parts if isinstance(part, str)]
-    else:
-        texts = [
-            (index if message.number is None else message.number, message.content[message.own_text :])
-            for index, message in enumerate(request.messages)
-            if message.role in ("user", "tool")
-        ]
-    ends: dict[int, int] = {}
-    for number, text in texts:
-        for part in filter(None, MARK.split(text)[::2]):
-            start = ends[number] + 1 if number in ends else 0
-            ends[number] = start + len(part)
-            yield Passage(number, start, part)
+        yield from (Passage(0, *placed) for placed in _placed(part for part in parts if isinstance(part, str)))
+    for index, message in enumerate(request.messages):
+        if message.role in ("user", "tool"):
+            sent = _placed([message.content]) if message.passages is None else message.passages
+            yield from (Passage(index if message.number is None else message.number, *placed) for placed in sent)
+
+
+def _placed(texts: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Offsets count a line break between two texts. An image parts a text, and takes no room."""
+    start = 0
+    for text in texts:
+        for part in filter(None, MARK.split(text)[::2]) if text else [""]:
+            yield start, part
+            start += len(part) + 1

@@ -5,9 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StrictBool, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
 
 from lastword.core.images import Image, joined
 
@@ -32,6 +41,17 @@ _SAMPLING_FIELDS: tuple[str, ...] = (
     "samplers",
 )
 _SAMPLING_FIELDS += ("repeat_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier")
+
+EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
+_EFFORT_NAMES = {"default": None} | dict.fromkeys(("none", "off", "disabled", "no_think"), "none")
+_EFFORT_NAMES |= {level: level for level in EFFORTS}
+_SWITCHES = ("enable_thinking", "thinking")
+Effort = Annotated[
+    str | None,
+    Field(pattern=r"^[\w-]{1,32}$"),
+    AfterValidator(lambda effort: effort and _EFFORT_NAMES.get(effort.lower(), effort)),
+]
+Role = Literal["system", "user", "assistant", "tool"]
 
 
 def without_nulls(given: Any) -> Any:
@@ -111,9 +131,8 @@ class Options(BaseModel):
     reasoning_format: Literal["auto", "deepseek", "deepseek-legacy", "none"] = Field(
         default="auto", description="none leaves the whole turn in the content"
     )
-    reasoning_effort: str | None = Field(
+    reasoning_effort: Effort = Field(
         default=None,
-        pattern=r"^[\w-]{1,32}$",
         description="a level for the template; none turns thinking off, and default sets no level",
     )
     reasoning_budget_tokens: int = Field(
@@ -146,11 +165,6 @@ class Options(BaseModel):
                 raise ValueError(f"{name[:40]!r} is not one of {', '.join(_SAMPLER_LETTERS.values())}")
         return tuple(_SAMPLER_NAMES[keys[name]] for name in given)
 
-    @field_validator("reasoning_effort")
-    @classmethod
-    def _default_is_unset(cls, effort: str | None) -> str | None:
-        return None if effort == "default" else effort
-
     @field_validator("chat_template_kwargs")
     @classmethod
     def _check_switch(cls, variables: dict[str, Any]) -> dict[str, Any]:
@@ -164,15 +178,25 @@ class Options(BaseModel):
         given = self.model_fields_set
         return any(name.startswith(_SAMPLING_FIELDS) for name in given) or ("seed" in given and self.seed != -1)
 
+    @property
+    def effort(self) -> str | None:
+        """The effort as it was asked for, in its field or as a variable. A template may get another level."""
+        variable = self.chat_template_kwargs.get("reasoning_effort")
+        return self.reasoning_effort or (variable if variable in ("none", *EFFORTS) else None)
+
+    @property
+    def thinks(self) -> bool | None:
+        """Whether reasoning was asked for; None leaves it to the template."""
+        switches = (switch for name in _SWITCHES if isinstance(switch := self.chat_template_kwargs.get(name), bool))
+        return next(switches, self.effort != "none" if self.effort else None)
+
     def overridden_by(self, request: Options) -> Self:
         given = {name: getattr(request, name) for name in request.model_fields_set & Options.model_fields.keys()}
         if request.reasoning_budget_tokens == -1:  # As in llama-server: "the server's", not "unlimited".
             given.pop("reasoning_budget_tokens", None)
-        if request.reasoning_effort is None:
-            given.pop("reasoning_effort", None)
-        variables = dict(self.chat_template_kwargs)
-        if request.reasoning_effort:
-            variables.pop("enable_thinking", None)
+        given["reasoning_effort"] = request.effort or self.reasoning_effort
+        replaced = () if request.thinks is None else _SWITCHES
+        variables = {name: value for name, value in self.chat_template_kwargs.items() if name not in replaced}
         return self.model_copy(update=given | {"chat_template_kwargs": variables | request.chat_template_kwargs})
 
 
@@ -184,9 +208,16 @@ class Call:
     """JSON text."""
 
 
+class LeftOut(NamedTuple):
+    """An item or a part of the client's that the model is not shown."""
+
+    field: str
+    type: str
+
+
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     content: str = ""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
@@ -197,8 +228,9 @@ class Message:
     """`content` has the mark of each."""
     number: int | None = None
     """Its index in the client's list, where that is not its index in the request."""
-    own_text: int = 0
-    """Where the client's text starts in `content`."""
+    passages: tuple[tuple[int, str], ...] | None = None
+    """The client's own texts, each with its offset in the message as it was sent. None stands for all of `content`."""
+    left_out: tuple[LeftOut, ...] = ()
 
     def showing(self, images: Sequence[Image]) -> Message:
         """With more images, before its text, which is where models were trained to find them."""

@@ -26,6 +26,8 @@ class Encoder(Protocol):
     """A model that makes vectors. Only `run` needs the embedder's thread."""
 
     pooling: str
+    width: int
+    """How many numbers a vector has."""
     longest_input: int
     pass_size: int
     """The tokens that fill a pass. One input may be longer, and then runs alone."""

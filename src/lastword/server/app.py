@@ -15,7 +15,7 @@ from lastword.server.dialects.completions import routes as completions
 from lastword.server.dialects.embeddings import routes as embeddings
 from lastword.server.dialects.messages import routes as messages
 from lastword.server.dialects.responses import routes as responses
-from lastword.server.dialects.responses.recent_items import RecentItems
+from lastword.server.dialects.responses.memory import Memory
 from lastword.server.http import metrics
 from lastword.server.http.access import Access
 from lastword.server.http.admission import Traffic
@@ -50,7 +50,7 @@ def create_app(service: Service, api_keys: Sequence[str] = (), policy: Policy | 
         ],
     )
     app.state.service, app.state.policy, app.state.traffic, app.state.metrics = service, policy, traffic, counts
-    app.state.recent_items = RecentItems()
+    app.state.responses = Memory()
     handle_errors(app)
     for router in public:
         app.include_router(router)

@@ -10,7 +10,7 @@ from fastapi import Response
 from pydantic import BaseModel, Field, StrictInt
 
 from lastword.base.priority import background, give_way
-from lastword.core.errors import RequestError, UnavailableError
+from lastword.core.errors import NotFoundError, RequestError, UnavailableError
 from lastword.server.http.encoding import json_response, lazy_list
 from lastword.server.http.routing import TheService, new_router
 from lastword.wire.chat import ChatBody
@@ -51,6 +51,14 @@ async def models(service: TheService, http: HttpRequest) -> dict[str, Any]:
         meta["turn_format"] = service.prompter.format.name
     model = {"id": service.name, "object": "model", "created": _STARTED, "owned_by": "lastword", "meta": meta}
     return {"object": "list", "data": [model | {"aliases": service.names, "tags": http.app.state.policy.tags}]}
+
+
+@router.get("/v1/models/{name:path}")
+async def model(name: str, service: TheService, http: HttpRequest) -> dict[str, Any]:
+    if service.notes_on_model(name):
+        raise NotFoundError(f"model: there is no {name[:100]!r}; the server's one model is {service.name!r}")
+    listing = await models(service, http)
+    return listing["data"][0] if name else listing
 
 
 @router.post("/apply-template")

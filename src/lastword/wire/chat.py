@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
 from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
-from lastword.core.images import Image, joined
-from lastword.core.request import Call, Message, Request
-from lastword.wire.fields import TEXT_AS_PART, GenerationFields, NumTopLogprobs, unsupported
+from lastword.core.request import Call, LeftOut, Message, Request, Role
+from lastword.wire.fates import Fate, fate_of
+from lastword.wire.fields import GenerationFields, NumTopLogprobs
 from lastword.wire.many import Many
+from lastword.wire.parts import MessageReader, Parts, thought_in, with_optional_past_images
+from lastword.wire.thinking import ThinkingFields
 from lastword.wire.tool_definitions import ChatTools
 from lastword.wire.tools import INPUT, AnyToolChoice, ToolChoice, offers, past_call, with_tools
-
-
-class ImageUrl(BaseModel):
-    url: str = ""
-
-
-class Part(BaseModel):
-    type: str = "text"
-    text: str = ""
-    refusal: str = ""
-    thinking: str = ""
-    image_url: ImageUrl | str = ""
-
-    def content(self, field: str, role: str) -> str | Image:
-        give_way()
-        if self.type in ("image_url", "input_image") and role != "assistant":
-            return Image(self.image_url if isinstance(self.image_url, str) else self.image_url.url, field)
-        if self.type not in ("text", "input_text", "output_text", "refusal", "thinking"):
-            raise unsupported(field, self.type, role)
-        return self.text or self.refusal
 
 
 class Function(BaseModel):
@@ -48,8 +31,13 @@ class CustomCall(BaseModel):
 
 class ToolCall(BaseModel):
     id: str | None = None
+    type: str | None = None
     function: Function | None = None
     custom: CustomCall | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(self.function or self.custom) or fate_of(self.type or "function") is Fate.CALL
 
     def call(self, field: str) -> Call:
         if self.custom:
@@ -61,10 +49,15 @@ class ToolCall(BaseModel):
 
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: Annotated[Many[Part], TEXT_AS_PART] = []
+    content: Parts = []
     refusal: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_text: Any = None
+    reasoning_details: Any = None
+    thinking: Any = None
+    thinking_blocks: Any = None
+    audio: Any = None
     tool_calls: Many[ToolCall] | None = None
     function_call: Function | None = None
     tool_call_id: str | None = None
@@ -73,22 +66,25 @@ class ChatMessage(BaseModel):
     def message(self, number: int) -> Message:
         give_way()
         field = f"messages[{number}]"
-        parts = [part.content(f"{field}.content[{index}]", self.role) for index, part in enumerate(self.content)]
-        content, images = joined([*parts, self.refusal or ""])
-        calls = [*(self.tool_calls or ()), *([ToolCall(function=self.function_call)] if self.function_call else ())]
-        return Message(
-            role="system" if self.role == "developer" else "tool" if self.role == "function" else self.role,
-            content=content,
-            reasoning=self.reasoning_content or self.reasoning or "".join([part.thinking for part in self.content]),
-            calls=tuple(call.call(f"{field}.tool_calls[{index}]") for index, call in enumerate(calls)),
+        role: Role = "system" if self.role == "developer" else "tool" if self.role == "function" else self.role
+        read = MessageReader(number).read(role, self.content, f"{field}.content")
+        given = [*(self.tool_calls or ()), *([ToolCall(function=self.function_call)] if self.function_call else ())]
+        calls = {f"{field}.tool_calls[{index}]": call for index, call in enumerate(given)}
+        left_out = [LeftOut(place, str(call.type)) for place, call in calls.items() if not call.is_usable]
+        left_out += [LeftOut(f"{field}.audio", "audio")] if self.audio else []
+        return replace(
+            read,
+            content="\n".join(filter(None, [read.content, self.refusal])),
+            reasoning=thought_in({name: getattr(self, name) for name in self.model_fields_set - {"content"}})
+            or read.reasoning,
+            calls=tuple(call.call(place) for place, call in calls.items() if call.is_usable) or read.calls,
             call_id=self.tool_call_id or "",
             name=self.name or "",
-            images=images,
-            number=number,
+            left_out=(*read.left_out, *left_out),
         )
 
 
-class ChatBody(GenerationFields):
+class ChatBody(GenerationFields, ThinkingFields):
     messages: Many[ChatMessage] = Field(min_length=1)
     tools: ChatTools = []
     tool_choice: AnyToolChoice = ToolChoice(type="auto")
@@ -102,7 +98,7 @@ class ChatBody(GenerationFields):
         if self.functions:
             raise RequestError("functions: this field is obsolete; send tools")
         request = Request(
-            messages=tuple(message.message(index) for index, message in enumerate(self.messages)),
+            messages=with_optional_past_images([each.message(index) for index, each in enumerate(self.messages)]),
             constraint=self.constraint(),
             parallel_calls=self.parallel_tool_calls,
             stop=tuple(self.stop),
@@ -112,6 +108,6 @@ class ChatBody(GenerationFields):
             odds_after_sampling=self.post_sampling_probs,
             trace=self.trace,
             stream=self.stream,
-            options=self,
+            options=self.options(),
         )
         return self.tool_choice.applied_to(with_tools(self.with_model(request), offers(self.tools, "tools")))

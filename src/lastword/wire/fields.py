@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     StrictBool,
@@ -40,7 +39,6 @@ Bias = Literal[False] | float
 BiasText = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
 BiasMap = Annotated[dict[BiasText, Annotated[Bias, PAUSE]], FAIL_FAST]
 Stops = Annotated[list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)]
-Effort = Annotated[str, Field(pattern=r"^[\w-]{1,32}$")]
 NumTopLogprobs = Annotated[int, Field(ge=0)]
 """How many of the likeliest tokens to report at each position."""
 MixedText = str | Annotated[tuple[StrictInt | str, ...], FAIL_FAST]
@@ -68,27 +66,6 @@ def notes_on_unknown(body: BaseModel) -> list[str]:
     names = (name[:40] for name in body.model_extra or () if name not in _LABELS)
     unknown = list(islice(names, _MOST_NAMED))
     return [f"these fields have no effect here: {', '.join(unknown)}"] if unknown else []
-
-
-def unsupported(field: str, kind: str, role: str) -> RequestError:
-    """The error for a message part of an unsupported type."""
-    taken = "only text is" if role == "assistant" else "only text and images are"
-    return RequestError(f"{field}: {taken} supported in a message of the {role}, not {kind[:40]!r}")
-
-
-def left_out(kind: str) -> str:
-    """Stands in for an unsupported part of a tool's result. An agent resends its history, so an error would recur."""
-    return f"[{kind} left out]"
-
-
-def _text_as_part(given: Any) -> Any:
-    if not isinstance(given, str | list | None):
-        raise ValueError("it must be a string or a list")
-    return [{"text": given}] if isinstance(given, str) else given or []
-
-
-TEXT_AS_PART = BeforeValidator(_text_as_part)
-"""For a list of parts, where a string is short for one part with that text."""
 
 
 class AdapterScale(BaseModel):

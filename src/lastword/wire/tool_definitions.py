@@ -138,6 +138,9 @@ class _Shape:
         if key in fields and schema in (None, "", []):
             schema = None
             as_sent.slips.append(f"{key} is {json.dumps(fields[key])}, and was read as left out")
+        if isinstance(schema, dict) and schema.get("type") in ("null", ["null"]):
+            schema = {"type": "object", "properties": {}, "additionalProperties": False}
+            as_sent.slips.append(f"{key} has the type null, and was read as no arguments")
         fields["parameters"] = schema
 
     def _read_type(self, fields: dict[str, Any], given: Any, as_sent: AsSent) -> None:

@@ -74,12 +74,16 @@ def test_inputs_that_share_passes_keep_their_own_vectors(embedder):
         ({"input": ["fine", "word " * 600]}, "input[1]: it has 602 tokens"),
         ({"input": "x" * 1_000_000}, "input[0]: it has 1000000 characters"),
         ({"input": [99_999]}, "no token 99999"),
+        ({"input": [[9906, 1917]]}, "check_embedding_ctx_length=False"),
+        ({"input": ["fine", [101, 9906]]}, "input[1]: its ids lack"),
+        ({"input": "a", "truncate_prompt_tokens": 2}, "truncate_prompt_tokens: it leaves no room"),
         ({"input": [[]]}, "input[0]: it is empty"),
         ({"input": []}, "input"),
         ({"input": "a", "dimensions": 385}, "only 384"),
     ],
 )
-def test_a_bad_input_is_named(embedder, body, cause):
+def test_a_bad_input_is_named_before_any_work(embedder, monkeypatch, body, cause):
+    monkeypatch.setattr(embedder.service.engine.facts.embedder, "submit", None)
     response = embedder.http.post("/v1/embeddings", json=body)
     assert (response.status_code, cause in response.json()["error"]["message"]) == (400, True)
 
@@ -87,6 +91,12 @@ def test_a_bad_input_is_named(embedder, body, cause):
 def test_a_long_input_is_cut_only_on_request(embedder):
     cut = vectors(embedder, "word " * 600, extra_body={"truncate": True})
     assert cut == pytest.approx(vectors(embedder, "word " * 510))
+
+
+@pytest.mark.parametrize(("limit", "words"), [(-1, 510), (7, 5), (9999, 510)])
+def test_vllms_limit_cuts_an_input(embedder, limit, words):
+    cut = vectors(embedder, "word " * 600, extra_body={"truncate_prompt_tokens": limit})
+    assert cut == pytest.approx(vectors(embedder, "word " * words))
 
 
 def test_a_model_is_not_asked_for_what_it_cannot_do(embedder, reranker):

@@ -185,9 +185,6 @@ def test_a_system_message_changes_the_tools(talker):
     [
         ({"messages": []}, "messages: "),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "messages[0].content[0]: the model has no"),
-        ({"messages": [{"role": "user", "content": [{"type": "document"}]}]}, "messages[0].content[0]: only text"),
-        ({"messages": [{"role": "user", "content": [{"type": "tool_use"}]}]}, "messages[0].content[0]: only text"),
-        ({"system": [{"type": "image"}]}, "system: only text"),
         ({"thinking": {"type": "enabled", "budget_tokens": -2}}, "thinking.budget_tokens: "),
         ({"output_config": {"format": {"schema": {"pattern": "("}}}}, "output_config.format.schema: "),
         ({"tools": [TIDE | {"input_schema": {"type": "tide"}}]}, "tools[0].input_schema: "),

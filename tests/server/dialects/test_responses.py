@@ -1,11 +1,12 @@
 import json
 
+import openai
 import pytest
 from server.dialects.common import ANSWER, BREST, PORT, THOUGHT, Tide, events, in_order, watching_prompts
 from server.dialects.responding import ask, client, refused, summary
 
 from lastword.core.request import Message
-from lastword.server.dialects.responses.recent_items import MAX_CHARACTERS, RecentItems
+from lastword.server.dialects.responses.memory import MAX_ITEM_CHARACTERS, MAX_RESPONSE_CHARACTERS, Memory, Step
 
 TIDE = {"type": "function", "name": "tide", "parameters": PORT, "strict": False}
 MOON = {"type": "function", "name": "moon", "parameters": {"type": "object", "properties": {}}, "strict": False}
@@ -130,7 +131,7 @@ def test_a_request_in_the_shape_that_codex_sends(talker):
     assert in_order(prompts[0], "Write code.", "Permissions.", "Things overhead.", "Tides?", "[input_image left out]")
     assert prompts[0].count('"name": "sky__moon"') == 2
     assert [note.partition(":")[0] for note in response["lastword"]["notes"]] == [
-        *("reasoning.summary", "tools[2]", "input[5].output[0]", "model")
+        *("tools[2]", "input[5].output[0]", "model")
     ]
 
 
@@ -166,7 +167,6 @@ def test_what_has_no_effect_is_noted(talker):
     notes = ask(talker, store=True, truncation="auto", text={"verbosity": "low"}, user="me").lastword["notes"]
     assert notes == [
         "these fields have no effect here: truncation",
-        "store: the response is not stored; its items stay in memory for a while, for item_reference",
         "text.verbosity: it has no effect here",
     ]
 
@@ -174,15 +174,18 @@ def test_what_has_no_effect_is_noted(talker):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id: this server stores no responses"),
-        ({"conversation": "conv_1"}, "conversation: this server stores no responses"),
-        ({"background": True}, "background: this server stores no responses"),
+        ({"previous_response_id": "resp_1"}, "Previous response with id 'resp_1' not found."),
+        ({"conversation": "conv_1"}, "conversation: this server has no such store"),
+        ({"background": True}, "background: this server has no such store"),
         ({"input": [{"type": "item_reference", "id": "rs_1"}]}, "input[0]: the item that it refers to is not in"),
         ({"input": []}, "input: there is no message"),
         ({"input": [{"content": "Go."}]}, "input[0].role:"),
         ({"input": [{"role": "user", "content": 3}]}, "input[0].content: it must be a string or a list"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0]: the model has no"),
-        ({"input": [{"type": "mcp_call"}]}, "input[0]: items of type 'mcp_call'"),
+        (
+            {"input": [{"type": "mcp_call"}]},
+            "input[0]: 'mcp_call' cannot be used here, and was left out, so there is no",
+        ),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format: the type is json_schema, but schema is missing"),
         ({"text": {"format": {"type": "json_schema", "schema": {"pattern": "("}}}}, "text.format.schema: "),
         ({"tools": [TIDE | {"parameters": {"type": "tide"}}]}, "tools[0].parameters: "),
@@ -223,9 +226,48 @@ def test_items_that_were_not_to_be_stored_are_left_out_with_a_note(talker):
     assert "High water" not in prompts[0]
 
 
-def test_the_memory_of_items_is_bounded():
-    recent, third = RecentItems(), Message("assistant", "x" * (MAX_CHARACTERS // 3))
-    for id in "abc":
-        recent.keep(id, third)
-    recent.keep("d", Message("assistant", "x" * MAX_CHARACTERS))
-    assert [id for id in "abcd" if recent.get(id)] == ["b", "c"]
+def test_the_memory_is_bounded():
+    memory = Memory()
+    for id, share in zip("abcd", (3, 3, 3, 1), strict=True):
+        memory.keep_item(id, Message("assistant", "x" * (MAX_ITEM_CHARACTERS // share)))
+        memory.keep_response(id, Step("", (Message("user", "x" * (MAX_RESPONSE_CHARACTERS // share)),)))
+    assert [id for id in "abcd" if memory.item(id)] == [id for id in "abcd" if memory.conversation(id)] == ["b", "c"]
+    memory.keep_response("e", Step("a", ()))
+    assert memory.conversation("e") is None
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_previous_response_gives_the_prompt_that_its_conversation_gives(caller, stream):
+    fields = {"model": "any", "temperature": 0, "max_output_tokens": 200}
+    fresh = [{"type": "additional_tools", "role": "developer", "tools": [TIDE]}, {"role": "user", "content": "Go."}]
+    history, previous = [], None
+    for step in range(3):
+        fields["instructions"] = f"Rule {step}."
+        with watching_prompts(caller) as prompts:
+            reply = client(caller).responses.create(input=fresh, previous_response_id=previous, stream=stream, **fields)
+            reply = list(reply)[-1].response if stream else reply
+            client(caller).responses.create(input=history + fresh, **fields)
+        assert (prompts[0], reply.previous_response_id) == (prompts[1], previous)
+        assert prompts[0].count("Low") == 2 * step
+        history, previous = [*history, *fresh, *reply.output], reply.id
+        fresh = [
+            {"type": "function_call_output", "call_id": call.call_id, "output": "Low"} for call in reply.output[2:]
+        ]
+
+
+def test_a_response_that_was_not_stored_is_openais_error(talker):
+    with pytest.raises(openai.BadRequestError) as caught:
+        ask(talker, previous_response_id=ask(talker, store=False).id)
+    assert (caught.value.code, caught.value.param) == ("previous_response_not_found", "previous_response_id")
+
+
+def test_the_reasoning_is_its_own_summary(talker):
+    fields = {"reasoning": {"summary": "auto"}}
+    response = ask(talker, **fields)
+    assert ([part.text for part in response.output[0].summary], response.lastword["notes"]) == ([THOUGHT], [])
+    assert ask(talker).output[0].summary == []
+    with client(talker).responses.stream(model="any", input="Go.", temperature=0, **fields) as stream:
+        told = [event for event in stream if "reasoning" in event.type]
+    kinds = [event.type.removeprefix("response.reasoning_summary_") for event in told]
+    assert list(dict.fromkeys(kinds)) == ["part.added", "text.delta", "text.done", "part.done"]
+    assert (told[0].part.text, told[-2].text, told[-1].part.text) == ("", THOUGHT, THOUGHT)

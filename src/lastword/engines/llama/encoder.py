@@ -52,7 +52,7 @@ class LlamaEncoder:
             raise SetupError(f"a context for embeddings of {capacity} tokens cannot be made: {take_error()}")
         self._handle = handle
         self._batch = Batch(capacity)
-        self._width = 1 if self.pooling == "rank" else llama_cpp.llama_model_n_embd_out(model.handle)
+        self.width = 1 if self.pooling == "rank" else llama_cpp.llama_model_n_embd_out(model.handle)
         self._before, self._after = self._frame()
         self._segments = Segments.of(model) if self.pooling == "rank" else None
         template = llama_cpp.llama_model_chat_template(model.handle, b"rerank")
@@ -98,8 +98,8 @@ class LlamaEncoder:
             raise LastwordError(take_error())
         if self.pooling != "none":
             pointers = (llama_cpp.llama_get_embeddings_seq(self._handle, number) for number in range(len(inputs)))
-            return [rows_at(pointer, 1, self._width).copy() for pointer in pointers]
-        rows = rows_at(llama_cpp.llama_get_embeddings(self._handle), len(tokens), self._width)
+            return [rows_at(pointer, 1, self.width).copy() for pointer in pointers]
+        rows = rows_at(llama_cpp.llama_get_embeddings(self._handle), len(tokens), self.width)
         return [np.array(rows[start:end]) for start, end in pairwise([0, *accumulate(map(len, inputs))])]
 
     def close(self) -> None:

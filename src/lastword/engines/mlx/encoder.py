@@ -24,6 +24,7 @@ class MlxEncoder:
         if self.pooling == "rank":
             raise SetupError(f"--pooling rank: {_NO_RANKING}")
         self._network = network
+        self.width: int = network.width
         self._before, self._after = frame
         self.longest_input, self.pass_size, self.ending = longest, settings.micro_batch_size, len(self._after)
 

@@ -19,18 +19,17 @@ from lastword.core.request import Options
 from lastword.server.http import offload
 from lastword.server.http.encoding import encode, json_response
 from lastword.server.http.generation import KEEP_ALIVE, EventStream, Generation, sse
-from lastword.wire.fields import Body
+from lastword.wire.thinking import ThinkingFields
 
 Json = dict[str, Any]
 
 
-class BlocksBody(Body):
+class BlocksBody(ThinkingFields):
     reasoning_format: Literal["auto", "deepseek", "deepseek-legacy"] = "auto"
 
-    def options(self, **translated: Any) -> Options:
+    def options(self, effort: str | None = None) -> Options:
         """Reasoning has a block of its own here, whatever the server's format."""
-        given = {name: value for name, value in translated.items() if value is not None}
-        return self.model_copy(update=given | {"reasoning_format": "auto"})
+        return super().options(effort).model_copy(update={"reasoning_format": "auto"})
 
 
 @dataclass

@@ -26,6 +26,13 @@ _ANTHROPIC_KINDS = {
 }
 
 
+class LostResponseError(RequestError):
+    """In OpenAI's words. Clients that see its code send the whole conversation again."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(f"Previous response with id {id[:100]!r} not found.")
+
+
 class Problem(BaseModel):
     code: int | str | None = None
     message: str
@@ -46,6 +53,8 @@ def error_body(error: LastwordError, path: str = "") -> dict[str, Any]:
         body |= {"message": _overflow(error), "n_prompt_tokens": error.prompt_tokens, "n_ctx": error.context_size}
         if path.removeprefix("/v1").startswith("/responses"):
             body |= {"code": _OVERFLOW_CODE, "param": "input"}
+    if isinstance(error, LostResponseError):
+        body |= {"code": "previous_response_not_found", "param": "previous_response_id"}
     return {"error": body}
 
 

@@ -21,7 +21,7 @@ _ADVICE = {
     r"/v1/images/.*": "only text is read and written",
     r"/tools|/cors-proxy": "the server runs no tools; send them in `tools`, and run the calls in your client",
     r"/v1/streams?(/.*)?|/v1/chat/completions/control": "a stream ends with its connection; close that to stop it",
-    r"(/v1)?/responses/.+": "no response is stored; send the whole conversation to /v1/responses",
+    r"(/v1)?/responses/.+": "no response is stored for reading; to go on from one, send previous_response_id",
     r"/v1/(files|batches)(/.*)?": "nothing is stored; for many prompts, use `lastword run --jsonl`",
     r"/v1/systemone": "use /v1/chat/completions, with an enum in the schema",
 }

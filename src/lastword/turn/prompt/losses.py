@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from lastword.base.priority import give_way
 from lastword.core import exact_json
-from lastword.core.request import Call, Message
+from lastword.core.request import Call, LeftOut, Message
 
 _STEM = f"q{secrets.randbelow(10**12):012}"
 _TAG = re.compile(rf"{_STEM[1:]}(\d+)")
 """Only digits are sought, since a template may change the case of letters."""
 _MOST_NOTES = 8
+_MOST_TYPES = 64
 _NEVER_ESCAPED = re.compile(r'[^"\\\x00-\x1f]+')
 _HEAD = 80
 
@@ -94,6 +95,18 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, (dict, list)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
+
+
+def notes_on_unusable(left_out: Iterable[LeftOut]) -> tuple[str, ...]:
+    """One for each type, since a history repeats them."""
+    fields: dict[str, list[str]] = {}
+    for field, kind in left_out:
+        name = repr(kind[:40])
+        fields.setdefault(name if name in fields or len(fields) < _MOST_TYPES else "its type", []).append(field)
+    return tuple(
+        f"{first}: {name} cannot be used here, and was left out" + f"; likewise {len(rest)} more" * bool(rest)
+        for name, (first, *rest) in fields.items()
+    )
 
 
 def notes_on(left_out: list[str]) -> tuple[str, ...]:

@@ -26,9 +26,11 @@ from lastword.turn.prompt.detect.detection import detect, renders_calls, teaches
 from lastword.turn.prompt.detect.probes import TOOLS, Probes
 from lastword.turn.prompt.history import Form, History, deep_map
 from lastword.turn.prompt.insertion import PLACEHOLDER, with_instructions
+from lastword.turn.prompt.losses import notes_on_unusable
 from lastword.turn.prompt.naming import names_all
 from lastword.turn.prompt.oversize import refuse_long_text, refuse_many_messages
 from lastword.turn.prompt.template import Entry, Template
+from lastword.turn.prompt.thinking import Thinking
 from lastword.turn.prompt.tool_entries import NO_PARAMETERS as NO_PARAMETERS
 from lastword.turn.prompt.tool_entries import ToolEntries, as_sent
 
@@ -52,10 +54,7 @@ class Prompt:
 
 def thinking_switch(options: Options) -> bool | None:
     """Whether the client or the server asked for reasoning; None leaves it to the template."""
-    asked = options.chat_template_kwargs.get("enable_thinking", options.chat_template_kwargs.get("thinking"))
-    if isinstance(asked, bool):
-        return asked
-    return options.reasoning_effort != "none" if options.reasoning_effort else None
+    return options.thinks
 
 
 class Prompter:
@@ -71,6 +70,7 @@ class Prompter:
             self._header = header_of(self.probes, self.format.reasoning)
         except RunawayError as error:
             raise SetupError(str(error)) from None
+        self._thinking = Thinking(self.template, self.format)
         self._escaped_markers = [text for name in vocabulary.marker_ids if (text := in_quotes(name)) != name]
         named = {vocabulary.marker_ids[end] for end in self.format.ends if end in vocabulary.marker_ids}
         markup = "\n".join(self.format.markup())
@@ -109,6 +109,7 @@ class Prompter:
             text, notes = self._render_best(messages, request, options)
         except RunawayError as error:
             raise RequestError(f"messages: {error}") from None
+        notes = notes_on_unusable(each for message in request.messages for each in message.left_out) + notes
         if messages and messages[-1].calls:
             notes += (f"no results follow the calls of messages[{len(messages) - 1}], and the model is told so",)
         start = start_of(text, self.format)
@@ -141,20 +142,22 @@ class Prompter:
 
     def _render_best(self, messages: list[Message], request: Request, options: Options) -> tuple[str, tuple[str, ...]]:
         """The text and its notes. A sample stands in for the tools while the history's form is chosen."""
-        variables, sample = self._variables(options), TOOLS[:1] if request.tools and self.probes.lists_tools else []
-        return self._history.render(
+        sample = TOOLS[:1] if request.tools and self.probes.lists_tools else []
+        variables, own_notes = self._thinking.variables(options)
+        variables = _with_synonyms(deep_map(variables, self._protect))
+        text, notes = self._history.render(
             messages,
-            real=lambda form: self._render(form, request, options),
+            real=lambda form: self._render(form, request, options, dict(variables)),
             trial=lambda entries: self.template.render(entries, sample, variables),
         )
+        return text, own_notes + notes
 
-    def _render(self, form: Form, request: Request, options: Options) -> str:
-        variables = self._variables(options)
+    def _render(self, form: Form, request: Request, options: Options, variables: Entry) -> str:
         given = [replace(tool, parameters=_as_meant(tool.parameters)) for tool in request.tools]
         text, tools = self._render_with_tools(form.entries(), given, variables)
         instructions = self._tool_instructions(given)
         start = start_of(text, self.format)
-        will_reason = start is Start.REASONING or (start is Start.MAY_REASON and thinking_switch(options) is not False)
+        will_reason = start is Start.REASONING or (start is Start.MAY_REASON and options.thinks is not False)
         wish = request.constraint
         if isinstance(wish, JsonSchema) and _wants_schema(
             request, options, will_reason and options.reasoning_budget_tokens != 0
@@ -176,14 +179,6 @@ class Prompter:
         if PLACEHOLDER not in with_placeholder:  # The template recodes system text, so ours has to go through it.
             return self._template_text(form.entries(added), tools, variables)
         return with_instructions(text, with_placeholder, added)
-
-    def _variables(self, options: Options) -> Entry:
-        variables: Entry = deep_map(options.chat_template_kwargs, self._protect)
-        if (switch := thinking_switch(options)) is not None:
-            variables = {"enable_thinking": switch, "thinking": switch} | variables
-        if options.reasoning_effort not in (None, "none"):
-            variables["reasoning_effort"] = options.reasoning_effort
-        return _synonyms(variables) | variables
 
     def _template_text(self, entries: list[Entry], tools: list[Entry], variables: Entry) -> str:
         text = self.template.render(entries, tools, variables)
@@ -232,7 +227,7 @@ class Prompter:
         return way + self.format.answer.open[0]
 
 
-def _synonyms(variables: Entry) -> Entry:
+def _with_synonyms(variables: Entry) -> Entry:
     """Templates have several names for one setting. These are the ones that llama-server sets, with its defaults."""
     synonyms: Entry = {}
     if isinstance(keep := variables.get("preserve_reasoning", True), bool):
@@ -240,7 +235,7 @@ def _synonyms(variables: Entry) -> Entry:
         synonyms |= dict.fromkeys(("clear_thinking", "truncate_history_thinking", "drop_thinking"), not keep)
     if isinstance(effort := variables.get("reasoning_effort"), str) and effort:
         synonyms["reasoning_strength"] = effort
-    return synonyms
+    return synonyms | variables
 
 
 def _as_meant(parameters: Any) -> Any:

@@ -69,8 +69,6 @@ async def _computed(
 
 
 def _finished(vectors: Vectors, body: EmbeddingsBody, embedder: Embedder) -> Vectors:
-    if body.dimensions and body.dimensions > vectors.shape[1]:
-        raise RequestError(f"dimensions: the model's vectors have only {vectors.shape[1]}")
     norm = embedder.norm if body.embd_normalize is None else body.embd_normalize
     return normalised(vectors[:, : body.dimensions], -1 if embedder.encoder.pooling == "none" else norm)
 

@@ -12,12 +12,13 @@ from lastword.core.errors import LastwordError
 from lastword.core.events import CallStarted, Content, Finished, Reasoning
 from lastword.server.dialects import usage
 from lastword.server.dialects.blocks import Block, BlockWriter, Json, parsed_arguments, respond
-from lastword.server.dialects.messages.request import SIGNATURE, MessagesBody
+from lastword.server.dialects.messages.request import MessagesBody
 from lastword.server.http import offload
 from lastword.server.http.errors import anthropic_error
 from lastword.server.http.generation import Generation
 from lastword.server.http.routing import TheService, new_router
 from lastword.server.props import count_tokens
+from lastword.wire.parts import SIGNATURE
 
 router = new_router()
 _STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}

@@ -2,107 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AliasChoices, BaseModel, Field, field_validator
+from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
 from lastword.base.priority import give_way
 from lastword.core.errors import RequestError
-from lastword.core.images import Image, joined
-from lastword.core.request import JsonSchema, Message, Request
+from lastword.core.request import JsonSchema, LeftOut, Message, Request, Role, without_nulls
 from lastword.server.dialects.blocks import BlocksBody
-from lastword.server.dialects.responses.recent_items import RecentItems
-from lastword.wire.fields import (
-    MAX_TOOLS,
-    TEXT_AS_PART,
-    Effort,
-    NumTopLogprobs,
-    SchemaValue,
-    left_out,
-    unsupported,
-)
+from lastword.server.dialects.responses.memory import Memory, Step
+from lastword.server.http.errors import LostResponseError
+from lastword.turn.prompt.losses import notes_on_unusable
+from lastword.wire.fates import Fate, fate_of
+from lastword.wire.fields import MAX_TOOLS, NumTopLogprobs, SchemaValue
 from lastword.wire.many import FAIL_FAST, Many
+from lastword.wire.parts import MessageReader, Parts, thought_in, with_optional_past_images
 from lastword.wire.tool_definitions import ResponsesTools, function_name
 from lastword.wire.tools import INPUT, AnyToolChoice, Offer, ToolChoice, offers, past_call, with_tools
 
-_TEXTS = ("text", "input_text", "output_text", "refusal", "reasoning_text", "summary_text")
-_NOTHING_STORED = "this server stores no responses; send the whole conversation in input"
-
-
-class Part(BaseModel):
-    type: str = "text"
-    text: str = ""
-    refusal: str = ""
-    image_url: str | None = None
-    file_id: str | None = None
-
-    def content(self, field: str, role: str) -> str | Image:
-        give_way()
-        if self.type in _TEXTS:
-            return self.text or self.refusal
-        if self.type == "input_image" and role != "assistant":
-            if self.file_id and not self.image_url:
-                raise RequestError(f"{field}.file_id: this server stores no files; send the image in image_url")
-            return Image(self.image_url or "", field, left_out(self.type) if role == "tool" else None)
-        if role == "tool":
-            return left_out(self.type)
-        raise unsupported(field, self.type, role)
-
-
-Parts = Annotated[Many[Part], TEXT_AS_PART]
-
-
-def _message(role: Any, parts: list[Part], field: str) -> Message:
-    content, images = joined(part.content(f"{field}[{index}]", role) for index, part in enumerate(parts))
-    return Message(role, content, images=images)
+_WHOLE_ITEMS = (Fate.MESSAGE, Fate.CALL, Fate.RESULT, Fate.TOOLS, Fate.REFERENCE)
+_NOT_STORED = "this server has no such store; send the conversation in input, or use previous_response_id"
 
 
 class Item(BaseModel):
-    id: str | None = None
-    type: str | None = None
+    id: str = ""
+    type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: Parts = []
-    summary: Parts = []
-    call_id: str | None = None
-    name: str | None = None
+    reasoning: str = ""
+    call_id: str = ""
+    name: str = ""
     namespace: str | None = None
-    arguments: str | dict[str, Any] | None = None
-    input: str = ""
+    arguments: Any = None
+    input: Any = ""
     output: Parts = []
     tools: ResponsesTools = []
 
-    @property
-    def is_reference(self) -> bool:
-        """A reference may leave out its type."""
-        return self.type == "item_reference" or (self.type is None and self.model_fields_set - {"type"} == {"id"})
+    @model_validator(mode="before")
+    @classmethod
+    def _by_its_fate(cls, given: Any) -> Any:
+        """The fields of an item that is left out may have any shape, so they are not validated."""
+        if not isinstance(given := without_nulls(given), dict):
+            return given
+        kind = given.get("type") or ("item_reference" if given.keys() == {"id"} else "message")
+        if fate_of(kind) is Fate.REASONING:
+            thought = thought_in(given)
+            is_encrypted = given.get("encrypted_content") and not thought
+            return {"type": "encrypted reasoning" if is_encrypted else kind, "reasoning": thought}
+        return given | {"type": kind, "reasoning": ""} if fate_of(kind) in _WHOLE_ITEMS else {"type": kind}
 
-    def message(self, field: str) -> Message | None:
-        call_id = self.call_id or ""
-        match self.type:
-            case None | "message" if self.role:
-                role = "system" if self.role == "developer" else self.role
-                return _message(role, self.content, f"{field}.content")
-            case None | "message":
-                raise RequestError(f"{field}.role: a message needs one")
-            case "reasoning":
-                thought = _message("assistant", self.content, f"{field}.content").content
-                thought = thought or _message("assistant", self.summary, f"{field}.summary").content
-                return Message("assistant", reasoning=thought) if thought else None
-            case "function_call" | "custom_tool_call" | "tool_search_call":
-                name = "tool_search" if self.type == "tool_search_call" else self.name or ""
-                given = {INPUT: self.input} if self.type == "custom_tool_call" else self.arguments or {}
-                return Message("assistant", calls=(past_call(call_id, function_name(name, self.namespace), given),))
-            case "function_call_output" | "custom_tool_call_output":
-                return replace(_message("tool", self.output, f"{field}.output"), call_id=call_id)
-            case "tool_search_output":
+    def read(self, number: int) -> Message | LeftOut | None:
+        """None if the item has nothing to show."""
+        field, reader = f"input[{number}]", MessageReader(number)
+        match fate_of(self.type):
+            case Fate.MESSAGE:
+                if not self.role and self.type == "message":
+                    raise RequestError(f"{field}.role: a message needs one")
+                role: Role = "system" if self.role == "developer" else self.role or "user"
+                return reader.read(role, self.content, f"{field}.content")
+            case Fate.REASONING:
+                return Message("assistant", reasoning=self.reasoning) if self.reasoning else None
+            case Fate.CALL if name := "tool_search" if self.type == "tool_search_call" else self.name:
+                given = {INPUT: self.input} if self.type == "custom_tool_call" else self.arguments or self.input or {}
+                call = past_call(self.call_id or self.id, function_name(name, self.namespace), given)
+                return Message("assistant", calls=(call,))
+            case Fate.RESULT if self.type == "tool_search_output":
                 names = ", ".join(offer.definition.function for offer in offers(self.tools, field))
-                return Message("tool", f"Tools found: {names or 'none'}", call_id=call_id)
-            case "additional_tools":
+                return Message("tool", f"Tools found: {names or 'none'}", call_id=self.call_id, passages=())
+            case Fate.RESULT:
+                result = reader.read("tool", self.output or self.content, f"{field}.output")
+                return replace(result, call_id=self.call_id)
+            case Fate.TOOLS if self.type == "additional_tools":
                 return None
-        raise RequestError(f"{field}: items of type {str(self.type)[:40]!r} are not supported")
+        return LeftOut(field, self.type)
+
+
+class Reading(NamedTuple):
+    request: Request
+    offered: list[Offer]
+    step: Step
+    """What the input adds to the conversation."""
 
 
 def _as_one(turn: list[Message]) -> Message:
@@ -112,6 +92,7 @@ def _as_one(turn: list[Message]) -> Message:
         content="\n\n".join(part.content for part in turn if part.content),
         reasoning="\n\n".join(part.reasoning for part in turn if part.reasoning),
         calls=tuple(call for part in turn for call in part.calls),
+        left_out=tuple(each for part in turn for each in part.left_out),
     )
 
 
@@ -133,17 +114,11 @@ class Text(BaseModel):
     verbosity: str | None = None
 
 
-class ReasoningSettings(BaseModel):
-    effort: Effort | None = None
-    summary: str | None = None
-
-
 class ResponsesBody(BlocksBody):
     input: Many[Item] = []
     instructions: str = ""
     max_tokens: int = Field(default=-1, ge=-1, validation_alias=AliasChoices("max_output_tokens", "max_tokens"))
     text: Text = Text()
-    reasoning: ReasoningSettings = ReasoningSettings()
     tools: ResponsesTools = []
     tool_choice: AnyToolChoice = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
@@ -161,58 +136,64 @@ class ResponsesBody(BlocksBody):
     def _text_as_message(cls, given: Any) -> Any:
         return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
-    @cached_property
-    def offered(self) -> list[Offer]:
-        """An item of the input may bring more tools, and may bring the same ones again."""
-        listed = list(offers(self.tools, "tools"))
-        bringing = [(at, item) for at, item in enumerate(self.input) if item.tools]
-        later = (offer for at, item in bringing for offer in offers(item.tools, f"input[{at}].tools"))
-        added = {offer.definition.function or offer.definition.type: offer for offer in later}
-        found = [*(offer for offer in listed if offer.definition.function not in added), *added.values()]
-        if len(found) > MAX_TOOLS:
-            raise RequestError(f"tools: there are more than {MAX_TOOLS}")
-        return found
-
-    def request(self, recent: RecentItems) -> Request:
-        for field in ("previous_response_id", "conversation", "prompt", "background"):
+    def read(self, memory: Memory) -> Reading:
+        for field in ("conversation", "prompt", "background"):
             if getattr(self, field):
-                raise RequestError(f"{field}: {_NOTHING_STORED}")
+                raise RequestError(f"{field}: {_NOT_STORED}")
+        if (steps := memory.conversation(self.previous_response_id)) is None:
+            raise LostResponseError(self.previous_response_id)
+        earlier = [message for step in steps for message in step.messages]
+        earlier = [replace(each, number=at, left_out=()) for at, each in enumerate(earlier, -len(earlier))]
+        items, notes = self._items(memory)
+        messages = [item for item in items if isinstance(item, Message)]
+        notes += notes_on_unusable(item for item in items if isinstance(item, LeftOut))
+        if notes and not (earlier or messages):
+            raise RequestError(f"{notes[0]}, so there is no message to answer")
+        bringing = ((at, item) for at, item in enumerate(self.input) if item.tools)
+        brought = tuple(offer for at, item in bringing for offer in offers(item.tools, f"input[{at}].tools"))
+        offered = self._offered([*(offer for step in steps for offer in step.offers), *brought])
         logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
-        messages, notes = self._recalled(recent)
         request = Request(
-            messages=self._turns(messages),
+            messages=with_optional_past_images(self._turns([*earlier, *messages])),
             constraint=self.text.format.constraint() if self.text.format else None,
             parallel_calls=self.parallel_tool_calls,
             logprobs=self.top_logprobs if logprobs else None,
             stream=self.stream,
-            options=self.options(reasoning_effort=self.reasoning.effort),
+            continues=bool(items) and isinstance(items[-1], Message),
+            options=self.options(),
             notes=notes,
         )
-        return self.tool_choice.applied_to(with_tools(self.with_model(request), self.offered))
+        request = self.tool_choice.applied_to(with_tools(self.with_model(request), offered))
+        return Reading(request, offered, Step(self.previous_response_id, tuple(messages), brought))
 
-    def _recalled(self, recent: RecentItems) -> tuple[list[Message], tuple[str, ...]]:
+    def _offered(self, brought: list[Offer]) -> list[Offer]:
+        """Items may bring more tools, and may bring the same ones again."""
+        added = {offer.definition.function or offer.definition.type: offer for offer in brought}
+        listed = (offer for offer in offers(self.tools, "tools") if offer.definition.function not in added)
+        found = [*listed, *added.values()]
+        if len(found) > MAX_TOOLS:
+            raise RequestError(f"tools: there are more than {MAX_TOOLS}")
+        return found
+
+    def _items(self, memory: Memory) -> tuple[list[Message | LeftOut | None], tuple[str, ...]]:
         """The input with each reference replaced by its item, and a note if any of those is gone."""
-        messages: list[Message | None] = []
-        seen: set[str | None] = set()
+        items: list[Message | LeftOut | None] = []
+        seen: set[str] = set()
         lost: list[str] = []
         for at, item in enumerate(self.input):
             give_way()
-            if not item.is_reference:
-                message = item.message(f"input[{at}]")
-                messages.append(message and replace(message, number=at))
+            if fate_of(item.type) is not Fate.REFERENCE:
+                items.append(item.read(at))
             elif item.id not in seen:  # Or a small body could stand for any amount of text.
                 seen.add(item.id)
-                messages.append(recent.get(item.id or ""))
-                if messages[-1] is None:
+                items.append(memory.item(item.id))
+                if items[-1] is None:
                     lost.append(f"input[{at}]")
-        found = [message for message in messages if message]
         if not lost:
-            return found, ()
+            return items, ()
         more = f"; likewise {len(lost) - 1} more" if len(lost) > 1 else ""
         note = f"{lost[0]}: the item that it refers to is not in memory (with store: false, clients send it whole)"
-        if not found:
-            raise RequestError(note)
-        return found, (f"{note}, and was left out{more}",)
+        return items, (f"{note}, and was left out{more}",)
 
     def _turns(self, messages: list[Message]) -> tuple[Message, ...]:
         """One turn of the model's comes as several items: its reasoning, its text, and each call."""
@@ -228,16 +209,4 @@ class ResponsesBody(BlocksBody):
         return tuple(map(_as_one, turns))
 
     def notes(self) -> list[str]:
-        return [*super().notes(), *self._passed_over()]
-
-    def _passed_over(self) -> Iterator[str]:
-        for index, item in enumerate(self.input):
-            give_way()
-            if any(part.type not in (*_TEXTS, "input_image") for part in item.output):
-                yield f"input[{index}]: what is not text was left out of a tool's result"
-        if self.store:
-            yield "store: the response is not stored; its items stay in memory for a while, for item_reference"
-        if self.reasoning.summary:
-            yield "reasoning.summary: there is no summary; a reasoning item holds the whole text"
-        if self.text.verbosity:
-            yield "text.verbosity: it has no effect here"
+        return super().notes() + ["text.verbosity: it has no effect here"] * bool(self.text.verbosity)

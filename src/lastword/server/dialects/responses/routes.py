@@ -6,7 +6,6 @@ import itertools
 import secrets
 import time
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any
 
 from fastapi import Request as HttpRequest
@@ -14,10 +13,11 @@ from fastapi import Response
 
 from lastword.core.errors import ContextError, LastwordError
 from lastword.core.events import CallStarted, Content, Finished, Reasoning
+from lastword.core.request import Message
 from lastword.server.dialects import usage
 from lastword.server.dialects.blocks import Block, BlockWriter, Json, as_events, parsed_arguments, respond
-from lastword.server.dialects.responses.recent_items import RecentItems
-from lastword.server.dialects.responses.request import Item, ResponsesBody
+from lastword.server.dialects.responses.memory import Memory
+from lastword.server.dialects.responses.request import Item, Reading, ResponsesBody
 from lastword.server.http import admission, offload
 from lastword.server.http.encoding import lazy_list
 from lastword.server.http.errors import error_body
@@ -34,12 +34,13 @@ _UNLESS_SENT: Json = {"tools": [], "tool_choice": "auto", "text": {"format": {"t
 @router.post("/v1/responses")
 @router.post("/responses", include_in_schema=False)
 async def responses(body: ResponsesBody, service: TheService, http: HttpRequest) -> Response:
-    recent: RecentItems = http.app.state.recent_items.for_owner(admission.current.get().owner)
-    request = await offload.on_body(lambda: body.request(recent))
+    memory = _memory(http)
+    is_large = offload.has_large_body() or bool(body.previous_response_id)
+    reading = await offload.run(is_large, lambda: body.read(memory))
     reply = _unfinished(body, service, sent_json(http))
-    writer = await offload.on_body(lambda: _Writer(body, reply, None if body.store is False else recent))
+    writer = await offload.run(is_large, lambda: _Writer(body, reading, reply, memory if reply["store"] else None))
     try:
-        generation = await Generation.start(service, request)
+        generation = await Generation.start(service, reading.request)
     except ContextError as error:
         if not body.stream:
             raise
@@ -53,8 +54,14 @@ async def responses(body: ResponsesBody, service: TheService, http: HttpRequest)
 @router.post("/v1/responses/input_tokens")
 @router.post("/responses/input_tokens", include_in_schema=False)
 def responses_input_tokens(body: ResponsesBody, service: TheService, http: HttpRequest) -> dict[str, Any]:
-    request = partial(body.request, http.app.state.recent_items.for_owner(admission.current.get().owner))
-    return {"object": "response.input_tokens", "input_tokens": count_tokens(service, request)}
+    memory = _memory(http)
+    count = count_tokens(service, lambda: body.read(memory).request)
+    return {"object": "response.input_tokens", "input_tokens": count}
+
+
+def _memory(http: HttpRequest) -> Memory:
+    memory: Memory = http.app.state.responses
+    return memory.for_owner(admission.current.get().owner)
 
 
 def _unfinished(body: ResponsesBody, service: Service, sent: Json) -> Json:
@@ -76,17 +83,21 @@ def _unfinished(body: ResponsesBody, service: Service, sent: Json) -> Json:
         "max_output_tokens": options.max_tokens if options.max_tokens >= 0 else None,
         "temperature": options.temperature,
         "top_p": options.top_p,
-        "store": False,
+        "previous_response_id": body.previous_response_id or None,
+        "store": body.store is not False,
     }
 
 
 class _Writer(BlockWriter):
-    def __init__(self, body: ResponsesBody, reply: Json, recent: RecentItems | None) -> None:
+    def __init__(self, body: ResponsesBody, reading: Reading, reply: Json, memory: Memory | None) -> None:
         super().__init__()
         self.reply = reply
-        self._recent = recent
+        self._memory = memory
+        self._step = reading.step
+        self._output: list[Message] = []
+        self._summarises = body.reasoning.summary not in ("", "none")
         self._notes = body.notes()
-        offered = (offer.definition for offer in body.offered)
+        offered = (offer.definition for offer in reading.offered)
         self._tools = {tool.function: tool for tool in offered if tool.is_client_tool}
         self._numbers = itertools.count()
         self._item: Json = {}
@@ -97,8 +108,17 @@ class _Writer(BlockWriter):
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers)} | fields
 
     def _about(self, block: Block, kind: str, **fields: Any) -> Json:
+        if self._summarises and isinstance(block.start, Reasoning):
+            return self._about_summary(block, kind, **fields)
         place = {} if isinstance(block.start, CallStarted) else {"content_index": 0}
         return self._message(kind, item_id=self._item["id"], output_index=block.index, **place, **fields)
+
+    def _about_summary(self, block: Block, kind: str, **fields: Any) -> Json:
+        """The reasoning is streamed as its summary only, since some clients would show both."""
+        kind = kind.replace("reasoning_text", "reasoning_summary_text").replace("content_", "reasoning_summary_")
+        if "part" in fields:
+            fields["part"] = _summary(block)
+        return self._message(kind, item_id=self._item["id"], output_index=block.index, summary_index=0, **fields)
 
     def begun(self) -> Iterator[Json]:
         yield self._message("created", response=self.reply)
@@ -146,7 +166,7 @@ class _Writer(BlockWriter):
         item = self._item | {"status": "completed" if whole else "incomplete"}
         match item["type"]:
             case "reasoning":
-                item["content"] = [_part(block, [])]
+                item |= {"content": [_part(block, [])], "summary": [_summary(block)] if self._summarises else []}
                 yield self._about(block, "reasoning_text.done", text=block.text)
             case "message":
                 if self._tokens_sent < len(self.tokens):
@@ -165,8 +185,9 @@ class _Writer(BlockWriter):
         for part in item.get("content", ()):
             yield self._about(block, "content_part.done", part=part)
         self.reply["output"].append(item)
-        if self._recent and (message := Item.model_validate(item | {"arguments": block.text}).message("output")):
-            self._recent.keep(item["id"], message)
+        if self._memory and isinstance(read := Item.model_validate(item | {"arguments": block.text}).read(0), Message):
+            self._memory.keep_item(item["id"], read)
+            self._output.append(read)
         yield self._message("output_item.done", output_index=block.index, item=item)
 
     def finished(self, finished: Finished) -> Iterator[Json]:
@@ -182,6 +203,9 @@ class _Writer(BlockWriter):
             self.reply |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
         else:
             self.reply |= {"status": "completed", "completed_at": int(time.time())}
+        if self._memory:
+            messages = (*self._step.messages, *self._output)
+            self._memory.keep_response(self.reply["id"], self._step._replace(messages=messages))
         yield self._message(self.reply["status"], response=self.reply)
 
     def failed(self, error: LastwordError) -> Json:
@@ -196,6 +220,10 @@ class _Writer(BlockWriter):
         fields = {name: problem[name] for name in ("code", "message", "param")}
         yield {"type": "error", "sequence_number": next(self._numbers), "error": problem} | fields
         yield self._message("failed", response=self.reply | {"status": "failed", "error": problem})
+
+
+def _summary(block: Block) -> Json:
+    return {"type": "summary_text", "text": block.text}
 
 
 def _part(block: Block, logprobs: Iterable[Json]) -> Json:

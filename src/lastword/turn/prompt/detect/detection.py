@@ -109,7 +109,7 @@ class _Detector:
         self._vocabulary = vocabulary
         self._ends = set(map(vocabulary.text, vocabulary.ends))
         self._answered = probes.after_question(probes.thinking(said("assistant", ANSWER)))
-        self._prompts = [probes.after_question(prompt=True, **switch) for switch in (p.THINKING_ON, p.THINKING_OFF)]
+        self._prompts = [probes.after_question(prompt=True), probes.after_question(prompt=True, **p.THINKING_OFF)]
 
     def frame(self) -> TurnFormat:
         known = [format for format in known_formats().values() if format.reasoning]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from lastword.core import exact_json
 from lastword.core.errors import RequestError, SetupError
+from lastword.core.request import EFFORTS
 from lastword.turn.prompt.template import Entry, Template
 
 QUESTION, FOLLOW_UP, SYSTEM, THOUGHT, ANSWER, RESULT = (
@@ -64,6 +66,15 @@ def with_reasoning(message: Entry, reasoning: str, as_part: bool) -> Entry:
     return message | {"content": [{"type": "thinking", "thinking": reasoning}, *text]}
 
 
+def thinking_on(template: Template) -> Entry:
+    """With a level that the template takes. The high ones come first, since a low one may turn thinking off."""
+    for level in ("high", *reversed(EFFORTS)):
+        with suppress(RequestError):
+            template.render([ASK], [], variables := THINKING_ON | {"reasoning_effort": level})
+            return variables
+    return dict.fromkeys(THINKING_OFF, True)
+
+
 def _shows_only_parts(template: Template) -> bool:
     def shows(content: Any) -> bool:
         try:
@@ -86,6 +97,7 @@ class Probes:
             ) from None
         if not shown:
             raise SetupError("the chat template does not show a user's message")
+        self._thinking_on = thinking_on(template)
         self.blanks: Entry = {}
         """Fields that the template wants on every assistant message, even if they are empty."""
         if not self.render([ASK, said("assistant", ANSWER), ASK]):
@@ -95,7 +107,7 @@ class Probes:
         """Empty if the template refuses."""
         messages = [self.blanks | message if message["role"] == "assistant" else message for message in messages]
         try:
-            return self.template.render(messages, TOOLS if tools else [], THINKING_ON | variables, prompt)
+            return self.template.render(messages, TOOLS if tools else [], self._thinking_on | variables, prompt)
         except RequestError:
             return ""
 
@@ -140,7 +152,7 @@ class Probes:
     @cached_property
     def has_switch(self) -> bool:
         """Whether it takes notice of being told not to think."""
-        return self.render([ASK]) != self.render([ASK], **THINKING_OFF)
+        return self.render([ASK], **THINKING_OFF) not in ("", self.render([ASK]))
 
     @cached_property
     def shows_system(self) -> bool:

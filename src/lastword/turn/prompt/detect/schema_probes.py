@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from lastword.core.errors import RequestError
-from lastword.turn.prompt.detect.probes import ASK, NAMES, THINKING_ON
+from lastword.turn.prompt.detect.probes import ASK, NAMES, thinking_on
 from lastword.turn.prompt.references import LIST_OF_SCHEMAS, MAP_OF_SCHEMAS, ONE_SCHEMA
 from lastword.turn.prompt.template import Template
 
@@ -78,6 +78,7 @@ class Position(NamedTuple):
 class SchemaProbes:
     def __init__(self, template: Template) -> None:
         self._template = template
+        self._thinking_on = thinking_on(template)
         # The questions are drawn from small fixed sets, so these caches are bounded whatever clients send.
         self.takes = cache(self._takes)
         self.shows_whole = cache(self._shows_whole)
@@ -148,7 +149,7 @@ class SchemaProbes:
                 schema = {"type": "object", "description": "Zplain", "properties": {f"zouter{_LONG}": schema}}
         tool = {"type": "function", "function": {"name": NAMES[0], "description": "Ztool", "parameters": schema}}
         try:
-            return self._template.render([ASK], [tool], THINKING_ON)
+            return self._template.render([ASK], [tool], self._thinking_on)
         except RequestError:
             return ""
 
