@@ -101,6 +101,7 @@ def notes_on_unusable(left_out: Iterable[LeftOut]) -> tuple[str, ...]:
     """One for each type, since a history repeats them."""
     fields: dict[str, list[str]] = {}
     for field, kind in left_out:
+        give_way()
         name = repr(kind[:40])
         fields.setdefault(name if name in fields or len(fields) < _MOST_TYPES else "its type", []).append(field)
     return tuple(

@@ -29,7 +29,8 @@ def _at(level: str) -> Entry:
 
 def _by_nearness(level: str) -> list[str]:
     """Of two levels that are equally near, the higher comes first."""
-    return sorted(EFFORTS[::-1], key=lambda other: abs(EFFORTS.index(other) - EFFORTS.index(level)))
+    wanted = EFFORTS.index(level) + 0.25
+    return sorted(EFFORTS, key=lambda other: abs(EFFORTS.index(other) - wanted))
 
 
 class Thinking:

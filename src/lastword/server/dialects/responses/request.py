@@ -85,6 +85,15 @@ class Reading(NamedTuple):
     """What the input adds to the conversation."""
 
 
+def _messages_of(steps: list[Step]) -> list[Message]:
+    """They come before the input, so their numbers are negative."""
+    earlier = [message for step in steps for message in step.messages]
+    for at in range(-len(earlier), 0):
+        give_way()
+        earlier[at] = replace(earlier[at], number=at, left_out=())
+    return earlier
+
+
 def _as_one(turn: list[Message]) -> Message:
     give_way()
     return replace(
@@ -142,11 +151,8 @@ class ResponsesBody(BlocksBody):
                 raise RequestError(f"{field}: {_NOT_STORED}")
         if (steps := memory.conversation(self.previous_response_id)) is None:
             raise LostResponseError(self.previous_response_id)
-        earlier = [message for step in steps for message in step.messages]
-        earlier = [replace(each, number=at, left_out=()) for at, each in enumerate(earlier, -len(earlier))]
-        items, notes = self._items(memory)
-        messages = [item for item in items if isinstance(item, Message)]
-        notes += notes_on_unusable(item for item in items if isinstance(item, LeftOut))
+        earlier = _messages_of(steps)
+        messages, ends_in_message, notes = self._messages(memory)
         if notes and not (earlier or messages):
             raise RequestError(f"{notes[0]}, so there is no message to answer")
         bringing = ((at, item) for at, item in enumerate(self.input) if item.tools)
@@ -159,7 +165,7 @@ class ResponsesBody(BlocksBody):
             parallel_calls=self.parallel_tool_calls,
             logprobs=self.top_logprobs if logprobs else None,
             stream=self.stream,
-            continues=bool(items) and isinstance(items[-1], Message),
+            continues=ends_in_message,
             options=self.options(),
             notes=notes,
         )
@@ -175,25 +181,32 @@ class ResponsesBody(BlocksBody):
             raise RequestError(f"tools: there are more than {MAX_TOOLS}")
         return found
 
-    def _items(self, memory: Memory) -> tuple[list[Message | LeftOut | None], tuple[str, ...]]:
-        """The input with each reference replaced by its item, and a note if any of those is gone."""
-        items: list[Message | LeftOut | None] = []
+    def _messages(self, memory: Memory) -> tuple[list[Message], bool, tuple[str, ...]]:
+        """Those of the input and its references, whether its last item is one of them, and notes on the rest."""
+        messages: list[Message] = []
+        left_out: list[LeftOut] = []
         seen: set[str] = set()
         lost: list[str] = []
+        read = None
         for at, item in enumerate(self.input):
             give_way()
+            read = None
             if fate_of(item.type) is not Fate.REFERENCE:
-                items.append(item.read(at))
+                read = item.read(at)
             elif item.id not in seen:  # Or a small body could stand for any amount of text.
                 seen.add(item.id)
-                items.append(memory.item(item.id))
-                if items[-1] is None:
+                if (read := memory.item(item.id)) is None:
                     lost.append(f"input[{at}]")
-        if not lost:
-            return items, ()
-        more = f"; likewise {len(lost) - 1} more" if len(lost) > 1 else ""
-        note = f"{lost[0]}: the item that it refers to is not in memory (with store: false, clients send it whole)"
-        return items, (f"{note}, and was left out{more}",)
+            if isinstance(read, Message):
+                messages.append(read)
+            elif read:
+                left_out.append(read)
+        notes = notes_on_unusable(left_out)
+        if lost:
+            more = f"; likewise {len(lost) - 1} more" if len(lost) > 1 else ""
+            note = f"{lost[0]}: the item that it refers to is not in memory (with store: false, clients send it whole)"
+            notes += (f"{note}, and was left out{more}",)
+        return messages, isinstance(read, Message), notes
 
     def _turns(self, messages: list[Message]) -> tuple[Message, ...]:
         """One turn of the model's comes as several items: its reasoning, its text, and each call."""
