@@ -101,7 +101,7 @@ class Service:
             self._prompter = Prompter(template or engine.facts.template or CHATML, self.vocabulary, turn_format)
             self._planner = Planner(self._prompter)
             if self._presets != Presets():  # A faulty flag should stop the start, and not every request.
-                self.prepare(Request(messages=(Message("user", "?"),)))
+                self.check_shared(Request())
 
     @property
     def prompter(self) -> Prompter:
@@ -116,18 +116,29 @@ class Service:
     def prompt(self, request: Request, will_run: bool = False) -> Prompt:
         """With the cells of its images, which are read but not yet encoded, and cached only if it `will_run`."""
         request, facts, size = self._presets.applied_to(request), self.engine.facts, self.engine.context_size
-        request, notes = (request, ()) if facts.vision else without_images(request, facts.why_blind)
         options = self.defaults.overridden_by(request.options)
-        with blaming("messages"):
-            prompt = self.prompter.prompt(request, options, size)
-        if facts.vision and prompt.places:
-            owner = request.owner if will_run and options.cache_prompt else None
-            prompt = with_images(prompt, request.images, facts.vision, self._media, size, owner)
-        return replace(prompt, notes=(*notes, *prompt.notes))
+
+        def render(shown: Request) -> Prompt:
+            with blaming("messages"):
+                return self.prompter.prompt(shown, options, size)
+
+        if not facts.vision:
+            return without_images(request, render, facts.why_blind)
+        owner = request.owner if will_run and options.cache_prompt else None
+        return with_images(request, render, facts.vision, self._media, size, owner)
 
     @priority.background()
     def prepare(self, request: Request) -> list[Decoder]:
         """A decoder for each choice, or a `RequestError`. It can take a second, so keep it off an event loop."""
+        task = self._task(request, has_own_text=True)
+        return [Decoder(task, choice) for choice in range(request.choices)]
+
+    @priority.background()
+    def check_shared(self, shared: Request) -> None:
+        """Raise what a request with these fields would fail with, whatever its user says."""
+        self._task(replace(shared, messages=(*shared.messages, Message("user", "?"))), has_own_text=False)
+
+    def _task(self, request: Request, has_own_text: bool) -> Task:
         request = self._presets.applied_to(request)
         options = self.defaults.overridden_by(request.options)
         for field, is_wanted in (
@@ -147,18 +158,19 @@ class Service:
         if options.max_tokens >= 0:
             limit = min(limit, options.max_tokens)
         planner = self._planner.for_owner(request.owner)
-        plan = planner.plan(request, options, prompt)
+        plan_for = planner.plan if has_own_text else planner.plan_for_any_text
+        plan = plan_for(request, options, prompt)
         budget = None
         with blaming(request.constraint.field if request.constraint else "tools"):
             if prompt.start in (Start.MAY_REASON, Start.REASONING) and prompt.continued is None:
                 budget = Budget(self.prompter, plan, options, limit)
                 if plan.binding and prompt.start is Start.MAY_REASON and not budget.has_room:
                     with suppress(RequestError):  # A client's grammar for the whole turn may demand reasoning.
-                        plan = planner.plan(request, options, replace(prompt, start=Start.NO_REASONING))
+                        plan = plan_for(request, options, replace(prompt, start=Start.NO_REASONING))
             if options.on_length == "close" and plan.binding:
                 _check_room_to_close(plan, prompt, limit)
         notes = (*request.notes, *limit_notes, *prompt.notes, *plan.notes, *self._notes(request, options))
-        task = Task(
+        return Task(
             request=request,
             options=options,
             plan=plan,
@@ -180,7 +192,6 @@ class Service:
             if request.adapter_scales is None
             else self.scales(request.adapter_scales),
         )
-        return [Decoder(task, choice) for choice in range(request.choices)]
 
     def start(self, decoders: list[Decoder], deliver: Callable[[int, list[Event]], None]) -> Callable[[], None]:
         """`deliver` gets each choice's events, maybe on another thread. Returns a function that cancels the rest."""

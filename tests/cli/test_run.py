@@ -89,6 +89,7 @@ def test_a_cut_answer_has_status_1(run):
         (["When?", "-m", "none.gguf"], b"", "none.gguf: no such file"),
         (["When?", "--schema", "ebb.gbnf"], b"", "ebb.gbnf: the file is not JSON"),
         (["When?", "--grammar", "port.json"], b"", "port.json: "),
+        (["--schema", "port.json", "ebb.gbnf"], b"", "on standard input: lastword run ... < ebb.gbnf"),
         (["--jsonl", "empty.jsonl"], b"", "empty.jsonl: there are no prompts"),
         (["--jsonl", "none.jsonl"], b"", "none.jsonl: No such file"),
         (["--jsonl", "-", "--schema", "bad.json"], b'"a"\n"b"\n', "bad.json: at #/properties/port/pattern"),
@@ -247,3 +248,34 @@ def test_a_faulty_array_is_one_error_and_a_faulty_first_line_only_its_own(flags,
         path.write_text(f'{first}\n"When?"\n')
         assert main([*flags, "--jsonl", str(path)]) == 1
         assert [outcome.get("value") for outcome in outcomes(capsys.readouterr().out)] == [None, ANSWER]
+
+
+def test_an_id_comes_back_as_it_was_written(flags, tmp_path, capsys):
+    ids = ["1.10", "1e3", "-0", "12345678901234567890.5", '{"v": [2.50]}']
+    (path := tmp_path / "in.jsonl").write_text("".join(f'{{"id": {id}, "prompt": "When?"}}\n' for id in ids))
+    assert main([*flags, "--jsonl", str(path)]) == 0
+    assert [line.split('"id": ')[1].split(', "value"')[0] for line in capsys.readouterr().out.splitlines()] == ids
+
+
+def test_a_quote_is_judged_against_its_own_line_and_a_schema_may_be_utf16(flags, tmp_path, capsys):
+    schema = closed(port={"type": "string", "x-quote": True, "pattern": "^Brést$"})
+    (tmp_path / "s.json").write_text(json.dumps(schema, ensure_ascii=False), encoding="utf-16")
+    (tmp_path / "in.jsonl").write_bytes(jsonl("To Brést.", "To Cork."))
+    assert main([*flags, "--schema", str(tmp_path / "s.json"), "--jsonl", str(tmp_path / "in.jsonl")]) == 1
+    found, lacking = outcomes(capsys.readouterr().out)
+    assert (found["value"], "no span of the messages" in lacking["error"]) == ({"port": "Brést"}, True)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["serve", "--help"]])
+def test_help_into_a_closed_pipe_is_quiet(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-m", "lastword", *arguments], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.stderr == b""
+
+
+def test_a_templates_suffix_may_be_in_capitals(tmp_path, capsys):
+    (path := tmp_path / "chat.JINJA").write_text(TELLTALE)
+    assert main(["inspect", str(path)]) == 0
+    assert "name = " in capsys.readouterr().out

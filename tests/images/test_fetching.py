@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lastword.core.errors import RequestError
+from lastword.core.caller import calling
+from lastword.core.errors import DisconnectedError, RequestError
 from lastword.core.images import Image
 from lastword.images import fetching
 from lastword.images.sources import MediaAccess, download
@@ -55,8 +56,12 @@ def hosts(monkeypatch):
         yield public, private
 
 
+def refuse(image, cause):
+    raise RequestError(f"{image.field}: {cause}")
+
+
 def fetch(*urls, access=ALLOWED):
-    return list(download([Image(url, f"part {number}") for number, url in enumerate(urls)], access).values())
+    return list(download([Image(url, f"part {number}") for number, url in enumerate(urls)], access, refuse).values())
 
 
 def test_nothing_is_fetched_without_the_flag(hosts):
@@ -100,6 +105,19 @@ def test_a_silent_host_is_given_up(hosts, monkeypatch):
     monkeypatch.setattr(fetching, "SECONDS", 0.2)
     with pytest.raises(RequestError, match="it took over"):
         fetch(f"{hosts[0].url}/silent/")
+
+
+def test_a_failure_may_spare_the_other_downloads(hosts):
+    bad, good, causes = Image(f"{hosts[0].url}/status/404"), Image(f"{hosts[0].url}/get/a"), {}
+    assert download([bad, good], ALLOWED, causes.__setitem__) == {good: b"picture"}
+    assert causes == {bad: "its URL answered with status 404"}
+
+
+def test_a_download_ends_when_its_client_leaves(hosts):
+    with calling() as caller:
+        caller.leave()
+        with pytest.raises(DisconnectedError):
+            fetch(f"{hosts[0].url}/silent/a")
 
 
 def test_which_addresses_are_public():

@@ -2,8 +2,11 @@
 
 import base64
 import json
+import queue
+import signal
 
 import anthropic
+import psutil
 import pytest
 from PIL import Image, ImageDraw
 from support.ggufs import random_model
@@ -13,6 +16,7 @@ from support.servers import closed, launched, serving_with, tool
 import lastword
 from lastword.cli import main
 from lastword.core.images import MEDIA_MARKER
+from lastword.images import decoders
 from lastword.service import Service
 
 PICTURE = noise(0)
@@ -69,26 +73,75 @@ def test_every_dialect_gives_one_prompt_and_counts_the_image(server, prompts):
     assert sum(cell < 0 for cell in prompts[0].tokens) == 15
 
 
-def test_a_tools_result_may_hold_images_in_every_dialect(server, prompts):
+def tool_results(*images):
+    """For each route, a body in which a tool has returned these pictures or URLs."""
     call = {"id": "c", "type": "function", "function": {"name": "look", "arguments": "{}"}}
-    ask, [result] = {"role": "user", "content": "Look."}, showing("Here:", PICTURE, noise(1))
-    chat = [ask, {"role": "assistant", "tool_calls": [call]}, result | {"role": "tool", "tool_call_id": "c"}]
-    urls = [part["image_url"]["url"] for part in result["content"][1:]]
+    ask, here = {"role": "user", "content": "Look."}, {"type": "text", "text": "Here:"}
+    urls = [each if isinstance(each, str) else data_url(each) for each in images]
+    parts = [here, *({"type": "image_url", "image_url": {"url": url}} for url in urls)]
+    chat = [ask, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "c", "content": parts}]
     output = [{"type": "input_text", "text": "Here:"}, *({"type": "input_image", "image_url": url} for url in urls)]
     items = [ask, {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}]
     items += [{"type": "function_call_output", "call_id": "c", "output": output}]
-    content = [result["content"][0], *({"type": "image", "source": {"type": "url", "url": url}} for url in urls)]
+    content = [here, *({"type": "image", "source": {"type": "url", "url": url}} for url in urls)]
     turns = [ask, {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "look", "input": {}}]}]
     turns += [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": content}]}]
-    for path, body in (
-        ("chat/completions", {"messages": chat}),
-        ("responses", {"input": items}),
-        ("messages", {"messages": turns}),
-    ):
-        reply = server.http.post(f"/v1/{path}", json=body | {"max_tokens": 2}).json()
-        assert not reply["lastword"]["notes"]
+    return {"chat/completions": {"messages": chat}, "responses": {"input": items}, "messages": {"messages": turns}}
+
+
+def notes_on_tool_results(server, *images):
+    bodies = tool_results(*images).items()
+    replies = [server.http.post(f"/v1/{path}", json=body | {"max_tokens": 2}) for path, body in bodies]
+    return [reply.raise_for_status().json()["lastword"]["notes"] for reply in replies]
+
+
+def test_a_tools_result_may_hold_images_in_every_dialect(server, prompts):
+    assert notes_on_tool_results(server, PICTURE, noise(1)) == [[], [], []]
     assert prompts[0].tokens == prompts[1].tokens == prompts[2].tokens
     assert f"Here:{MEDIA_MARKER * 2}\n</tool_response>" in prompts[0].text
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (b"<html>Not found</html>", "it is no JPEG"),
+        (saved(PICTURE)[:999], "the image is damaged"),
+        ("<html>", "it is not base64"),
+        ("http://127.0.0.1:9/a.png", "no URL is fetched"),
+        ("file://absent.png", "--media-path has no file"),
+    ],
+    ids=range(5),
+)
+def test_a_tools_image_that_cannot_be_shown_becomes_a_notice(server, prompts, bad, cause):
+    for [note] in notes_on_tool_results(server, bad, PICTURE):
+        assert f"[1]: the image was left out of a tool's result, because {cause}" in note
+    for prompt in prompts:
+        assert f"image left out]\n{MEDIA_MARKER}\n</tool_response>" in prompt.text
+        assert len(prompt.spans) == 1
+
+
+def test_the_oldest_of_too_many_images_of_tools_are_left_out(server, prompts, monkeypatch):
+    monkeypatch.setattr("lastword.images.prompts.MOST_IMAGES", 1)
+    for [note] in notes_on_tool_results(server, noise(1), noise(2), PICTURE):
+        assert "as were 1 more, because a request may have at most 1 images" in note
+    assert all(f"image left out]\n{MEDIA_MARKER}\n</tool" in prompt.text for prompt in prompts)
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/apply-template"])
+def test_a_client_that_leaves_ends_the_decoding_of_its_image(server, monkeypatch, path):
+    begun, wait = queue.SimpleQueue(), decoders._Decoder._wait
+
+    def stalled(decoder, *arguments):
+        decoder._process.send_signal(signal.SIGSTOP)
+        begun.put(psutil.Process(decoder._process.pid))
+        wait(decoder, *arguments)
+
+    monkeypatch.setattr(decoders._Decoder, "_wait", stalled)
+    body = json.dumps({"messages": showing(Image.new("1", (4000, 4000)))})
+    with server.connect() as client:
+        client.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        process = begun.get(timeout=30)
+    assert psutil.wait_procs([process], timeout=30)[0]
 
 
 def test_reasoning_schemas_and_tools_work_beside_an_image(server):
@@ -130,6 +183,7 @@ def test_too_many_images_are_refused(server):
 def test_a_model_without_a_projector_says_so(files):
     with serving_with("-m {} --mmproj {} --no-mmproj".format(*files)) as blind:
         assert blind.refusal(showing("A", PICTURE)).startswith("messages[0].content[1]: the model has no projector")
+        assert all("because the model has no projector" in note for [note] in notes_on_tool_results(blind, PICTURE))
         assert not blind.http.get("/props").json()["modalities"]["vision"]
 
 

@@ -5,12 +5,16 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from support.projectors import noise, saved
 
-from lastword.images.pixels import picture_of
+from lastword.images import decoders
+from lastword.images.decoders import picture_of
 from lastword.images.sources import MediaAccess, read
+
+pillow_heif.register_heif_opener()
 
 
 def page():
@@ -33,7 +37,53 @@ def on_nothing(mode):
     return image
 
 
+def mistyped():
+    """Orientation 6, and a resolution that is text."""
+    entries = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 4, b"abc")
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+
+
+def with_spoiled_exif(format):
+    (exif := Image.Exif())[0x010F] = "maker"
+    data = saved(page().convert("RGB"), format, exif=exif.tobytes())
+    assert b"MM\0*" in data
+    return data.replace(b"MM\0*", b"????", 1)
+
+
+def with_long_xmp():
+    (info := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", " " * (2 << 20), zip=True)
+    return saved(on_nothing("RGB"), pnginfo=info)
+
+
+def deep(dtype, white, format="TIFF", **options):
+    return saved(Image.fromarray((np.asarray(page()) / 255 * white).astype(dtype)), format, **options)
+
+
+def white_is_zero(dtype, white):
+    data = saved(Image.fromarray(((1 - np.asarray(page()) / 255) * white).astype(dtype)), "TIFF")
+    return data.replace(struct.pack("<HHIH", 262, 3, 1, 1), struct.pack("<HHIH", 262, 3, 1, 0), 1)
+
+
 SAVED = {
+    **{
+        f"mistyped EXIF, {format}": lambda format=format: saved(
+            page().transpose(Image.Transpose.ROTATE_90), format, exif=mistyped()
+        )
+        for format in ("JPEG", "PNG", "WEBP")
+    },
+    **{
+        f"unreadable EXIF, {format}": lambda format=format: with_spoiled_exif(format)
+        for format in ("JPEG", "PNG", "WEBP", "AVIF", "HEIF")
+    },
+    "long XMP": with_long_xmp,
+    "16 bits, white is zero": lambda: white_is_zero(np.uint16, 65535),
+    "floats, white is zero": lambda: white_is_zero(np.float32, 1),
+    "floats up to 1": lambda: deep(np.float32, 1),
+    "floats up to 255": lambda: deep(np.float32, 255, compression="tiff_lzw"),
+    "32 bits": lambda: deep(np.int32, 2**31 - 1),
+    "16 bits, transparent": lambda: saved(Image.fromarray((np.asarray(page()) % 255).astype(np.uint16) * 257 + (np.asarray(page()) == 255)), transparency=1),
+    "held upright, TIFF": lambda: turned(6, Image.Transpose.ROTATE_90, "TIFF"),
+    "held upright, AVIF": lambda: turned(6, Image.Transpose.ROTATE_90, "AVIF"),
     **{format: lambda format=format: saved(page().convert("RGB"), format) for format in ("JPEG", "PNG", "WEBP", "GIF")},
     **{
         format: lambda format=format: saved(page().convert("RGB"), format) for format in ("HEIF", "AVIF", "BMP", "TIFF")
@@ -71,6 +121,23 @@ def test_a_callers_image_is_left_as_it_was_and_known_by_its_pixels():
     assert image.size == (5000, 4000)
 
 
+def test_shrinking_in_strips_leaves_no_seam(monkeypatch):
+    monkeypatch.setattr("lastword.images.pixels._USEFUL_PIXELS", 10_000)
+    monkeypatch.setattr("lastword.images.pixels._STRIP_PIXELS", 5_000)
+    image = noise(0, (301, 257))
+    shrunk = picture_of(image).decode()
+    assert shrunk.size == (108, 92)
+    assert np.abs(np.asarray(shrunk, int) - np.asarray(image.resize(shrunk.size))).max() <= 1
+
+
+def test_a_decoder_that_takes_too_much_memory_is_ended_and_the_next_image_is_read(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(decoders, "MOST_MEMORY", 100 << 20)
+        with pytest.raises(ValueError, match="it takes over 100 MiB to decode"):
+            picture_of(saved(Image.new("1", (8900, 8900)), transparency=0)).decode()
+    assert picture_of(saved(page())).decode().size == (96, 64)
+
+
 def claiming(width, height):
     """A PNG whose header alone has this size."""
     data, header = saved(page()), b"IHDR" + struct.pack(">II5B", width, height, 8, 0, 0, 0, 0)
@@ -85,13 +152,14 @@ def claiming(width, height):
         (b"<svg/>", "it is no JPEG"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "it is no JPEG"),
         (claiming(9000, 9000), "1 to 80,000,000 pixels, and this one is 9000×9000"),
+        (claiming(1, 80_000_000), "a side of an image may have at most 100,000 pixels"),
         (claiming(60000, 60000), "at most 80,000,000 pixels"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_image_or_too_large_is_refused_by_its_header(data, cause):
     with pytest.raises(ValueError, match=cause):
-        picture_of(data)
+        picture_of(data).decode()
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "HEIF"])

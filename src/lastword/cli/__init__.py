@@ -53,7 +53,17 @@ def _read_command(parser: argparse.ArgumentParser, command: ModuleType, argument
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    try:
+        try:
+            return _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has all it wants. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _run(argv: Sequence[str]) -> int:
     if not sys.stderr.isatty():  # The hub's library would fill a log with its bars.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     parser = _Parser(prog="lastword", description="A local LLM server whose finished answers are always valid.")

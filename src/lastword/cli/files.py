@@ -1,7 +1,8 @@
-"""The subcommands. Each module has `add_arguments(parser)` and `run(args)`, which returns the exit status."""
+"""Read the files that a command is given."""
 
 from __future__ import annotations
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,17 @@ from typing import Any
 from lastword.core.errors import SetupError
 
 
+def decoded(data: bytes) -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes. Every line ends in a line feed."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+
+
 def read_text(path: str | Path) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        return decoded(Path(path).read_bytes())
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise SetupError(f"{path}: the file is not UTF-8 text") from None
 
 

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _open(args: argparse.Namespace) -> Service:
     source, template = Source(args.source), args.given.values.get("turn.template")
-    if Path(args.source).suffix in _TEMPLATE_SUFFIXES:
+    if Path(args.source).suffix.lower() in _TEMPLATE_SUFFIXES:
         source, template = Source(), template or read_text(args.source)
     return open_service(
         source,
@@ -86,7 +86,7 @@ def describe(format: TurnFormat) -> str:
 
 def table(folder: Path) -> str:
     rows = ["| Template | Format | Reasoning opens with | Arguments |", "|---|---|---|---|"]
-    for path in sorted(folder.glob("*.jinja"), key=lambda path: path.name.lower()):
+    for path in sorted(folder.glob("*.[jJ][iI][nN][jJ][aA]"), key=lambda path: path.name.lower()):
         source = read_text(path)
         try:
             format = Prompter(source, stand_in_vocabulary(source)).format

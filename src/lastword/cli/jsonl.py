@@ -24,11 +24,12 @@ from lastword.library.keywords import with_images
 from lastword.service import Service
 from lastword.wire.chat import ChatBody
 from lastword.wire.fields import validated
-from lastword.wire.whole_text import read_json
+from lastword.wire.whole_text import mended_json, read_json
 
 _WITHOUT_EFFECT = {"stream", "stream_options", "logprobs", "top_logprobs", "trace"}
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 """JSON allows these in a string, but some readers split lines at them."""
+_keeping_digits = json.JSONDecoder(parse_float=exact_json.Digits, parse_int=exact_json.Digits).decode
 
 
 @dataclass
@@ -44,7 +45,9 @@ class _Line:
         """The flags give `shared`, with the system message and the constraint, and `images`. A line's own win."""
         given = _read(self.text)
         images = given.pop("images", None) or given.pop("image", None) or images
-        self.label = {"id": given.pop("id")} if "id" in given else {}
+        if "id" in given:
+            del given["id"]
+            self.label = {"id": _keeping_digits(mended_json(self.text.encode()).decode())["id"]}
         if ("prompt" in given) == ("messages" in given):
             raise RequestError('a line needs either "prompt" or "messages"')
         if not isinstance(prompt := given.pop("prompt", ""), str):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import shlex
 import sys
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from lastword.cli.files import read_json, read_text
 from lastword.cli.flags.reading import Given
@@ -42,17 +44,12 @@ def run(args: argparse.Namespace) -> int:
         return list_devices(args.given)
     system = (Message("system", _valid(args.system)),) if args.system else ()
     shared = Request(messages=system, constraint=_constraint(args))
-    try:
-        if args.jsonl is not None:
-            with open_lines(args.jsonl) as file, _open(args.given) as service:
-                return answer_lines(service, file, shared, args.image)
-        messages = with_images((*system, Message("user", _prompt(args))), args.image, "--image")
-        request = replace(shared, messages=messages, stream=True)
-        with _open(args.given) as service:
-            return _answer(service, request)
-    except BrokenPipeError:  # The reader, such as `head`, has all it wants. Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    if args.jsonl is not None:
+        with open_lines(args.jsonl) as file, _open(args.given) as service:
+            return answer_lines(service, file, shared, args.image)
+    messages = with_images((*system, Message("user", _prompt(args))), args.image, "--image")
+    with _open(args.given) as service:
+        return _answer(service, replace(shared, messages=messages, stream=True))
 
 
 def _open(given: Given) -> closing[Service]:
@@ -95,6 +92,7 @@ def _constraint(args: argparse.Namespace) -> Constraint | None:
 
 def _prompt(args: argparse.Namespace) -> str:
     if args.prompt not in (None, "-"):
+        _refuse_file_name(args.prompt)
         return _valid(args.prompt)
     try:
         text = sys.stdin.buffer.read().decode("utf-8-sig")
@@ -103,6 +101,13 @@ def _prompt(args: argparse.Namespace) -> str:
     if not text.strip():
         raise SetupError("there is no prompt: give one as an argument or on standard input")
     return text.replace("\r\n", "\n").rstrip("\n")
+
+
+def _refuse_file_name(prompt: str) -> None:
+    """The model would see only the name, and invent an answer. A plain word is a prompt, whatever files there are."""
+    if ("." in prompt or os.sep in prompt) and os.access(prompt, os.F_OK) and not Path(prompt).is_dir():
+        name = shlex.quote(_valid(prompt))
+        raise SetupError(f"{name} is a file, not a prompt; pass its text on standard input: lastword run ... < {name}")
 
 
 def _valid(argument: str) -> str:

@@ -86,8 +86,12 @@ class Planner:
         found: T = entry[1]
         return found
 
+    def plan_for_any_text(self, request: Request, options: Options, prompt: Prompt) -> Plan:
+        """Its quotes are not yet bound to the request's text."""
+        return self._cached_plan(request, options, prompt, ())
+
     def plan(self, request: Request, options: Options, prompt: Prompt) -> Plan:
-        plan = whole = self._cached_plan(request, options, prompt, ())
+        plan = whole = self.plan_for_any_text(request, options, prompt)
         if not plan.has_quotes:
             return plan
         prospects = plan.prospects_in(Quotable.of(request))
@@ -117,7 +121,7 @@ class Planner:
         )
 
     def _plan(
-        self, request: Request, options: Options, start: Start, unquotable: Unquotable, loose: bool = False
+        self, request: Request, options: Options, start: Start, unquotable: Unquotable, any_order: bool = False
     ) -> Plan:
         format = self._prompter.format if request.prompt is None else _BARE
         tools, deadline = {}, work_time() + SECONDS / 2
@@ -136,7 +140,7 @@ class Planner:
         with blaming(constraint.field if constraint else "tools"):
             match constraint:
                 case JsonSchema():
-                    document = self._document(constraint, options, loose, unquotable)
+                    document = self._document(constraint, options, any_order, unquotable)
                     spelling = json_syntax(options.json_whitespace, document.schema.document)
                     wishes = replace(wishes, answer=document.compiled.expr, spelling=spelling)
                 case Regex(pattern):
@@ -160,13 +164,13 @@ class Planner:
             matcher = new_matcher(self._guide, lark)
             return Plan(graph, expr, lark, matcher, self._vocabulary, document, documents, bool(constraint), must_call)
 
-    def _document(self, wish: JsonSchema, options: Options, loose: bool, unquotable: Unquotable) -> Document:
+    def _document(self, wish: JsonSchema, options: Options, any_order: bool, unquotable: Unquotable) -> Document:
         def make() -> Document:
             schema = Schema(wish.schema, unquotable)
-            omit = options.extra_keys == "omit" and not loose
-            return Document(wish.field, schema, compile_schema(schema, replace(FREE, any_order=loose), omit))
+            omit = options.extra_keys == "omit"
+            return Document(wish.field, schema, compile_schema(schema, replace(FREE, any_order=any_order), omit))
 
-        return self._remembered(_SCHEMA_BYTES, make, wish, options.extra_keys, loose, unquotable)
+        return self._remembered(_SCHEMA_BYTES, make, wish, options.extra_keys, any_order, unquotable)
 
     def _tool(self, tool: Tool, options: Options, unquotable: Unquotable) -> tuple[Signature, Document]:
         give_way()
@@ -204,19 +208,20 @@ class Planner:
         return RawStrings(b"", exact(markup.closer), markup_levels) if markup_levels else None
 
     def _continuing(self, request: Request, options: Options, text: str, unquotable: Unquotable) -> Plan:
-        """A client's own start of an answer need not have our order of keys."""
+        """A client's own start of an answer need not have our order of keys, and may itself have unlisted ones."""
         if request.tool_choice == "required" or request.only_tool:
             raise RequestError("messages: an answer cannot be continued while tool_choice demands a call")
         tokens = self._vocabulary.encode(text)
         if self._vocabulary.decode(tokens) != text.encode():
             raise RequestError("messages: the last message has characters that the model has no tokens for")
         request = replace(request, tools=()) if request.constraint else request
-        for loose in (False, True) if isinstance(request.constraint, JsonSchema) else (False,):
+        attempts = [(False, options), (True, options), (True, options.model_copy(update={"extra_keys": "allow"}))]
+        for any_order, tried in attempts if isinstance(request.constraint, JsonSchema) else attempts[:1]:
             plan = self._remembered(
                 _PLAN_BYTES,
-                partial(self._plan, request, options, Start.IN_ANSWER, unquotable, loose),
+                partial(self._plan, request, tried, Start.IN_ANSWER, unquotable, any_order),
                 *(request.constraint, request.tools, request.tool_choice, request.parallel_calls),
-                *(options.json_whitespace, options.extra_keys, loose, unquotable),
+                *(tried.json_whitespace, tried.extra_keys, any_order, unquotable),
             )
             if (fitting := plan.matcher.deep_copy().try_consume_tokens(tokens)) == len(tokens):
                 return plan

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from itertools import islice
 
 from lastword.constraints.spans import Spans
 from lastword.core.quotes import Quotable
@@ -17,8 +14,6 @@ from lastword.schema.places import Place, Values, is_quote, string_limits
 from lastword.schema.shapes import Shape
 from lastword.schema.strings import texts
 
-_PLAIN = r"[^\x00-\x1f\"'\\\udcff]"
-_MOST_TRIED, _LONGEST_EXAMPLE = 64, 256
 _LONGEST_COUNTED = 32
 """Characters. Counting to a higher `maxLength` takes many states, and seldom rules out more."""
 
@@ -34,7 +29,6 @@ class Prospects:
         """The limits that no span meets."""
         of_text = (place for place in places if Values(tuple(place.shapes)).has_text_quotes)
         shapes = {string_limits(shape): shape for place in of_text for shape in place.shapes if is_quote(shape)}
-        self._shapes = list(shapes.values())
         for limits, shape in shapes.items():
             if shape.patterns or shape.formats or shape.antipatterns or shape.values is not None:
                 with suppress(TooCostly):
@@ -45,19 +39,6 @@ class Prospects:
     def spans_of(self, shape: Shape) -> Spans | None:
         """None if any span may do."""
         return self._spans.get(string_limits(shape))
-
-    @cached_property
-    def examples(self) -> list[str]:
-        """For closing an answer: a short span that needs no escape, for as many of the quotes as have one."""
-        found = (self._example(shape) for shape in self._shapes)
-        return sorted(set(filter(None, found)), key=lambda example: (len(example), example))
-
-    def _example(self, shape: Shape) -> str | None:
-        if spans := self.spans_of(shape):
-            return next(filter(re.compile(f"{_PLAIN}+").fullmatch, islice(spans.shortest(), _MOST_TRIED)), None)
-        text, size = self.quotable.data.decode(errors="surrogateescape"), min(shape.length[0], _LONGEST_EXAMPLE)
-        found = re.search(rf"(?=\w){_PLAIN}{{{size}}}", text)
-        return found and found[0]
 
 
 def _language(shape: Shape) -> Expr:

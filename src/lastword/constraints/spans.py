@@ -7,7 +7,6 @@ all spans that end there. One pass backwards keeps those that the rest of the te
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -47,15 +46,6 @@ class Spans:
         """Beyond the text, if there is none."""
         later = self.starts[self.starts.searchsorted(index) :]
         return int(later[0]) if len(later) else len(self._characters_before)
-
-    def shortest(self) -> Iterator[str]:
-        """The shortest span at each start."""
-        for start in self.starts:
-            first = last = int(self._characters_before[start])
-            state = self._language
-            while not state.nullable:
-                state, last = self._step(state, self._text[last]), last + 1
-            yield self._text[first:last]
 
     def lead_on(self, start: int, end: int) -> bool:
         """Whether these bytes are a span of the language, or the start of one. They may end inside a character."""

@@ -32,7 +32,7 @@ class Image:
     field: str = "images"
     """Where the client put it, for error messages."""
     stand_in: str | None = None
-    """What a model that cannot see reads in its place. None refuses the request."""
+    """Replaces the usual notice, if it is a tool's image that cannot be shown."""
     mark: str = dataclasses.field(default_factory=lambda: f"{_STEM}{next(_numbers)}q")
     """Holds its place in a text. It survives any template, and no client can spell it."""
 

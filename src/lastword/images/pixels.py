@@ -1,85 +1,89 @@
-"""An image as people save it, made into upright RGB pixels."""
+"""Make an image of any mode and size into upright RGB pixels, with no copy of its full size."""
 
 from __future__ import annotations
 
-import hashlib
-import io
 import math
-import threading
+from collections.abc import Callable
 
-import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image
 
-from lastword.core.images import Picture
-
-MOST_PIXELS = 80_000_000
+MOST_PIXELS, LONGEST_SIDE = 80_000_000, 100_000
 _USEFUL_PIXELS = 4096 * 4096
 """No projector takes more."""
 _LEAST_SIDE, _MOST_ASPECT = 32, 64
 """A smaller or thinner image gets a white margin, since projectors would shrink it to nothing."""
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "HEIF", "AVIF", "BMP", "TIFF")
-_DECODERS = threading.Semaphore(2)
-"""A large photo takes several hundred megabytes while it is decoded."""
-
-pillow_heif.register_heif_opener()
-
-
-def picture_of(source: bytes | Image.Image) -> Picture:
-    """Only the header is read here. This and the picture's `decode` raise `ValueError` with the cause."""
-    if isinstance(source, bytes):
-        _check_size(_opened(source))
-        return Picture(hashlib.sha256(source).digest(), lambda: _decoded(_opened(source), is_ours=True))
-    _check_size(source)
-    pixels = _decoded(source, is_ours=False)  # At once, since its owner may change it.
-    return Picture(hashlib.sha256(repr(pixels.size).encode() + pixels.tobytes()).digest(), lambda: pixels)
+_STRIP_PIXELS = 1 << 20
+_FILTER_RADIUS = 2
+_TURNS = {
+    "2": Image.Transpose.FLIP_LEFT_RIGHT,
+    "3": Image.Transpose.ROTATE_180,
+    "4": Image.Transpose.FLIP_TOP_BOTTOM,
+    "5": Image.Transpose.TRANSPOSE,
+    "6": Image.Transpose.ROTATE_270,
+    "7": Image.Transpose.TRANSVERSE,
+    "8": Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation, which some programs store as text."""
 
 
-def _opened(data: bytes) -> Image.Image:
-    try:
-        return Image.open(io.BytesIO(data), formats=_FORMATS)
-    except UnidentifiedImageError:
-        if b"%PDF-" in data[:1024]:
-            raise ValueError("it is a PDF; send its text, or an image of each page") from None
-        raise ValueError("it is no JPEG, PNG, WebP, GIF, HEIC, AVIF, BMP or TIFF image") from None
-    except Image.DecompressionBombError:
-        raise ValueError(f"an image may have at most {MOST_PIXELS:,} pixels") from None
-    except Exception as error:  # Each format's reader has errors of its own.
-        raise ValueError(f"the image is damaged: {error}") from None
-
-
-def _check_size(image: Image.Image) -> None:
+def check_size(image: Image.Image) -> None:
+    size = f"and this one is {image.width}×{image.height}"
     if not 0 < image.width * image.height <= MOST_PIXELS:
-        raise ValueError(f"an image may have 1 to {MOST_PIXELS:,} pixels, and this one is {image.width}×{image.height}")
+        raise ValueError(f"an image may have 1 to {MOST_PIXELS:,} pixels, {size}")
+    if max(image.size) > LONGEST_SIDE:
+        raise ValueError(f"a side of an image may have at most {LONGEST_SIDE:,} pixels, {size}")
 
 
-def _decoded(image: Image.Image, is_ours: bool) -> Image.Image:
-    with _DECODERS:
-        try:
-            if is_ours:
-                image.draft(None, _shrunk(image, 1 / 4))  # A JPEG can be decoded at a fraction of its size.
-            image = _as_rgb(ImageOps.exif_transpose(image))
-        except Exception as error:
-            raise ValueError(f"the image is damaged: {error}") from None
-        longest = math.isqrt(_USEFUL_PIXELS * _MOST_ASPECT)
-        width, height = _shrunk(image)
-        image.thumbnail((min(width, longest), min(height, longest)))
-        least = max(_LEAST_SIDE, max(image.size) // _MOST_ASPECT)
-        if min(image.size) >= least:
-            return image
-        page = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
-        page.paste(image)
-        return page
-
-
-def _shrunk(image: Image.Image, share: float = 1.0) -> tuple[int, int]:
+def useful_size(image: Image.Image, share: float = 1.0) -> tuple[int, int]:
     """Its size, if it is to have no more than a share of the useful pixels."""
-    scale = min(math.sqrt(share * _USEFUL_PIXELS / (image.width * image.height)), 1)
+    by_area = math.sqrt(share * _USEFUL_PIXELS / (image.width * image.height))
+    scale = min(by_area, math.isqrt(_USEFUL_PIXELS * _MOST_ASPECT) / max(image.size), 1)
     return max(round(image.width * scale), 1), max(round(image.height * scale), 1)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Sixteen bits of grey, which a conversion would clip.
-        image = image.convert("I").point(lambda value: value / 257)
-    if image.has_transparency_data:  # As on paper: dark text would vanish on the usual black.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """Always a new image."""
+    image.load()  # This turns a TIFF, and removes its orientation.
+    pixels = _shrunk(image, _to_rgb(image))
+    if (turn := _turn(image)) is not None:
+        pixels = pixels.transpose(turn)
+    least = max(_LEAST_SIDE, max(pixels.size) // _MOST_ASPECT)
+    if min(pixels.size) >= least:
+        return pixels
+    page = Image.new("RGB", (max(pixels.width, least), max(pixels.height, least)), "white")
+    page.paste(pixels)
+    return page
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(str(image.getexif().get(ExifTags.Base.Orientation)))
+    except Exception:  # Unreadable EXIF data does not spoil the pixels.
+        return None
+
+
+def _shrunk(image: Image.Image, to_rgb: Callable[[Image.Image], Image.Image]) -> Image.Image:
+    """It converts and resizes one strip at a time. Strips overlap by the filter's radius, so no seam shows."""
+    width, height = useful_size(image)
+    page, scale = Image.new("RGB", (width, height)), image.height / height
+    rows, margin = max(int(_STRIP_PIXELS / image.width / scale), 1), math.ceil(_FILTER_RADIUS * scale)
+    for row in range(0, height, rows):
+        count = min(rows, height - row)
+        top, bottom = row * scale, min((row + count) * scale, image.height)
+        first, last = max(int(top) - margin, 0), min(math.ceil(bottom) + margin, image.height)
+        strip, box = to_rgb(image.crop((0, first, image.width, last))), (0, top - first, image.width, bottom - first)
+        page.paste(strip.resize((width, count), box=box) if page.size != image.size else strip.crop(box), (0, row))
+    return page
+
+
+def _to_rgb(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
+    if image.mode.startswith(("I", "F")):
+        from lastword.images.deep_grey import DeepGrey  # NumPy is slow to import.
+
+        return DeepGrey(image).to_rgb
+    return _on_white if image.has_transparency_data else lambda strip: strip.convert("RGB")
+
+
+def _on_white(strip: Image.Image) -> Image.Image:
+    """As on paper: dark text would vanish on the usual black."""
+    return Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip.convert("RGBA")).convert("RGB")

@@ -1,72 +1,117 @@
-"""Put the cells of a request's images into its prompt, or take the images out for a model that cannot see."""
+"""Put the cells of a request's images into its prompt.
+
+An agent sends its history again on each turn, so a tool's image that cannot be shown is left out. Any other is refused.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lastword.core.caller import current_caller
 from lastword.core.cells import Span
 from lastword.core.errors import ContextError, RequestError
 from lastword.core.images import MARK, Image, Vision
-from lastword.core.request import Request
+from lastword.core.request import Message, Request
 from lastword.images import sources
 from lastword.images.sources import MediaAccess
 from lastword.turn.prompt.prompts import Prompt
 
 MOST_IMAGES = 256
+_NOTICE = "[image left out]"
+
+Render = Callable[[Request], Prompt]
+Layout = Sequence[int | Span]
 
 
-def without_images(request: Request, why_blind: str) -> tuple[Request, tuple[str, ...]]:
-    """With a note, if there were any."""
-    if not (images := request.images):
-        return request, ()
-    for image in images:
-        if image.stand_in is None:
-            raise RequestError(f"{image.field}: {why_blind}")
-    stand_ins = {image.mark: f"\n{image.stand_in}\n" for image in images}
-    messages = tuple(
-        replace(each, content=MARK.sub(lambda mark: stand_ins[mark[0]], each.content).strip("\n"), images=())
-        if each.images
-        else each
-        for each in request.messages
-    )
-    more = f", as were {len(images) - 1} more" if len(images) > 1 else ""
-    note = f"{images[0].field}: the image was left out of a tool's result{more}, because {why_blind}"
-    return replace(request, messages=messages), (note,)
+class _LeftOut:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.of_tools = {image: None for each in request.messages if each.role == "tool" for image in each.images}
+        self.causes: dict[Image, str] = {}
+
+    def add(self, image: Image, cause: str) -> None:
+        if image not in self.of_tools:
+            raise RequestError(f"{image.field}: {cause}") from None
+        self.causes[image] = cause
+
+    def prompt(self, render: Render) -> Prompt:
+        """With a notice in the place of each image, and a note."""
+        if not self.causes:
+            return render(self._request)
+        prompt = render(replace(self._request, messages=tuple(map(self._with_notices, self._request.messages))))
+        first, cause = next(iter(self.causes.items()))
+        more = f", as were {len(self.causes) - 1} more" if len(self.causes) > 1 else ""
+        note = f"{first.field}: the image was left out of a tool's result{more}, because {cause}"
+        return replace(prompt, notes=(note, *prompt.notes))
+
+    def _with_notices(self, message: Message) -> Message:
+        if not (notices := {image.mark: image.stand_in or _NOTICE for image in message.images if image in self.causes}):
+            return message
+        content = MARK.sub(lambda mark: f"\n{notices[mark[0]]}\n" if mark[0] in notices else mark[0], message.content)
+        kept = tuple(image for image in message.images if image.mark not in notices)
+        return replace(message, content=content.strip("\n"), images=kept)
+
+
+def without_images(request: Request, render: Render, why_blind: str) -> Prompt:
+    left_out = _LeftOut(request)
+    for image in request.images:
+        left_out.add(image, why_blind)
+    return left_out.prompt(render)
 
 
 def with_images(
-    prompt: Prompt, images: Sequence[Image], vision: Vision, access: MediaAccess, context_size: int, owner: bytes | None
+    request: Request, render: Render, vision: Vision, access: MediaAccess, context_size: int, owner: bytes | None
 ) -> Prompt:
-    if len(images) > MOST_IMAGES:
-        raise RequestError(f"{images[MOST_IMAGES].field}: a request may have at most {MOST_IMAGES} images")
-    by_mark, downloaded = {image.mark: image for image in images}, sources.download(images, access)
-    cells: list[int] = []
-    spans: list[Span] = []
-    taken = 0
-    for number, (place, mark) in enumerate(prompt.places, 1):
-        cells += prompt.tokens[taken:place]
-        taken = place
-        for piece in _layout(by_mark[mark], downloaded, vision, access, owner):
-            if isinstance(piece, Span):
-                spans.append(piece._replace(start=len(cells)))
-            cells += piece.cells() if isinstance(piece, Span) else [piece]
-        if len(cells) > context_size and number < len(prompt.places):  # The others need not be decoded.
-            size = len(prompt.tokens) + (len(cells) - taken) * len(prompt.places) // number
-            raise ContextError(size, context_size, estimated=True)
-    return replace(prompt, tokens=cells + prompt.tokens[taken:], places=(), spans=tuple(spans))
+    left_out, images, caller = _LeftOut(request), request.images, current_caller()
+    if (excess := len(images) - MOST_IMAGES) > 0:  # The oldest images of tools go first.
+        others = (image for image in images[MOST_IMAGES:] if image not in left_out.of_tools)
+        for image in [*left_out.of_tools, *others][:excess]:
+            left_out.add(image, f"a request may have at most {MOST_IMAGES} images")
+    prompt = left_out.prompt(render)
+    if not prompt.places:
+        return prompt
+    by_mark = {image.mark: image for image in images}
+    shown = [by_mark[mark] for _, mark in prompt.places]
+    downloaded = sources.download(shown, access, left_out.add)
+    layouts: dict[str, Layout] = {}
+    num_cells = 0
+    for number, image in enumerate(shown, 1):
+        caller.check()
+        if image in left_out.causes:
+            continue
+        try:
+            layouts[image.mark] = layout = _layout(image, downloaded, vision, access, owner)
+        except ValueError as error:
+            left_out.add(image, str(error))
+            continue
+        num_cells += sum(piece.size if isinstance(piece, Span) else 1 for piece in layout)
+        if num_cells > context_size and number < len(shown):  # The others need not be decoded.
+            raise ContextError(len(prompt.tokens) + num_cells * len(shown) // number, context_size, estimated=True)
+    return _filled(prompt if left_out.causes.keys().isdisjoint(shown) else left_out.prompt(render), layouts)
 
 
 def _layout(
-    image: Image, downloaded: dict[Image, bytes], vision: Vision, access: MediaAccess, owner: bytes | None
-) -> Sequence[int | Span]:
-    from lastword.images.pixels import picture_of  # Pillow is slow to import.
+    image: Image, downloaded: Mapping[Image, bytes], vision: Vision, access: MediaAccess, owner: bytes | None
+) -> Layout:
+    from lastword.images.decoders import picture_of  # Pillow is slow to import.
 
     source = downloaded.get(image, image.source)
-    try:
-        if isinstance(source, str | bytes | Path):
-            source = sources.read(source, access)
-        return vision.layout(picture_of(source).owned_by(owner))
-    except ValueError as error:
-        raise RequestError(f"{image.field}: {error}") from None
+    if isinstance(source, str | bytes | Path):
+        source = sources.read(source, access)
+    return vision.layout(picture_of(source).owned_by(owner))
+
+
+def _filled(prompt: Prompt, layouts: Mapping[str, Layout]) -> Prompt:
+    cells: list[int] = []
+    spans: list[Span] = []
+    taken = 0
+    for place, mark in prompt.places:
+        cells += prompt.tokens[taken:place]
+        taken = place
+        for piece in layouts[mark]:
+            if isinstance(piece, Span):
+                spans.append(piece._replace(start=len(cells)))
+            cells += piece.cells() if isinstance(piece, Span) else [piece]
+    return replace(prompt, tokens=cells + prompt.tokens[taken:], places=(), spans=tuple(spans))

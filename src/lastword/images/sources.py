@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import binascii
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from lastword.core.errors import RequestError
 from lastword.core.images import MOST_BYTES, TOO_LARGE, Image
 
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -26,15 +25,16 @@ def is_web_address(source: object) -> bool:
     return isinstance(source, str) and source[:8].lower().startswith(("http://", "https://"))
 
 
-def download(images: Sequence[Image], access: MediaAccess) -> dict[Image, bytes]:
-    """Those that are named by a web address, all at once."""
-    if not (wanted := [image for image in images if is_web_address(image.source)]):
-        return {}
-    if not access.fetches_urls:
-        raise RequestError(f"{wanted[0].field}: no URL is fetched without --media-urls; send the image as base64")
-    from lastword.images.fetching import fetch_all
+def download(images: Sequence[Image], access: MediaAccess, fail: Callable[[Image, str], None]) -> dict[Image, bytes]:
+    """Those that are named by a web address, all at once. `fail` gets each failure's cause, and may raise."""
+    wanted = [image for image in images if is_web_address(image.source)]
+    if wanted and access.fetches_urls:
+        from lastword.images.fetching import fetch_all
 
-    return dict(zip(wanted, fetch_all(wanted), strict=True))
+        return fetch_all(wanted, fail)
+    for image in wanted:
+        fail(image, "no URL is fetched without --media-urls; send the image as base64")
+    return {}
 
 
 def read(source: str | bytes | Path, access: MediaAccess) -> bytes:

@@ -8,9 +8,10 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
+from lastword.core.caller import calling
 from lastword.core.errors import LastwordError, UnavailableError
 from lastword.core.events import Reply, join
-from lastword.core.request import Message, Request
+from lastword.core.request import Request
 from lastword.decoding.decoder import Decoder
 from lastword.grammar.limits import room_to_recurse
 from lastword.runs import AsyncRun, BlockingRun
@@ -30,7 +31,8 @@ def prepare(service: Service, request: Request) -> list[Decoder]:
 
 def check_shared(service: Service, shared: Request) -> None:
     """Raise once what every request of a batch would otherwise fail with."""
-    prepare(service, replace(shared, messages=(*shared.messages, Message("user", "Hello."))))
+    with service.lifetime, room_to_recurse:
+        service.check_shared(shared)
 
 
 def _most_begun(service: Service) -> int:
@@ -72,7 +74,12 @@ def in_order(
 
 async def start_async(service: Service, read_request: Callable[[], Request]) -> AsyncRun:
     """Reading and preparing a request can take a second, so another thread does both."""
-    return AsyncRun(service, await asyncio.to_thread(lambda: prepare(service, read_request())))
+    with calling() as caller:
+        try:
+            return AsyncRun(service, await asyncio.to_thread(lambda: prepare(service, read_request())))
+        except asyncio.CancelledError:
+            caller.leave()
+            raise
 
 
 async def reply_async(service: Service, read_request: Callable[[], Request]) -> Reply:

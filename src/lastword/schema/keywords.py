@@ -44,6 +44,9 @@ def in_force(schema: Schema, term: Term) -> dict[str, Json]:
     """The subschema's keywords that its draft knows; old drafts ignore all that stands beside `$ref`."""
     keywords: dict[str, Json] = term.schema
     if schema.draft <= 7 and "$ref" in keywords:
+        if keywords.get(quotes.KEYWORD):
+            cause = f'draft {schema.draft} ignores it beside "$ref"; write "allOf": [{{"$ref": ...}}] there instead'
+            raise SchemaError(f"{term.pointer}/{quotes.KEYWORD}", cause)
         return {"$ref": keywords["$ref"]}
     unknown = UNKNOWN_TO[schema.draft]
     return keywords if unknown.isdisjoint(keywords) else {k: v for k, v in keywords.items() if k not in unknown}

@@ -116,7 +116,7 @@ class Values(NamedTuple):
     def is_typed_quote(self) -> bool:
         """Whether a number, a date or a time here is the reading of a span."""
         return any(
-            _has_keyword(shape) and (shape.types & NUMBERS or MOMENT_FORMATS.intersection(shape.formats))
+            has_quote_keyword(shape) and (shape.types & NUMBERS or MOMENT_FORMATS.intersection(shape.formats))
             for shape in self.shapes
             if MOMENT_FORMATS.intersection(shape.formats) or shape.types.isdisjoint(("array", "object"))
         )
@@ -128,13 +128,13 @@ class Values(NamedTuple):
         return self.has_text_quotes and all(map(is_quote, texts))
 
 
-def _has_keyword(shape: Shape) -> bool:
+def has_quote_keyword(shape: Shape) -> bool:
     return any(guard.keyword == quotes.KEYWORD for guard in shape.guards)
 
 
 def is_quote(shape: Shape) -> bool:
     """Whether its strings are spans of the messages, character for character."""
-    return "string" in shape.types and _has_keyword(shape) and MOMENT_FORMATS.isdisjoint(shape.formats)
+    return "string" in shape.types and has_quote_keyword(shape) and MOMENT_FORMATS.isdisjoint(shape.formats)
 
 
 def string_limits(shape: Shape) -> str:

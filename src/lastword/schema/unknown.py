@@ -6,7 +6,7 @@ import difflib
 from collections import Counter
 from typing import Any
 
-from lastword.schema.outline import STANDARD, TYPE_NAMES, UNKNOWN_TO, Path, path_of, pointer_to, subschemas
+from lastword.schema.outline import STANDARD, TYPE_NAMES, UNKNOWN_TO, Keywords, Path, path_of, pointer_to, subschemas
 
 _MOST_NOTES = 3
 _MOST_COMPARED = 40
@@ -37,30 +37,37 @@ _SYNONYMS = {
     "desc": "description",
 }
 _BY_LOWER_CASE = {keyword.lower(): keyword for keyword in sorted({*STANDARD, "nullable"})}
-_FIELD_NAMES = frozenset(("id", "title", "description", "default", "format", "examples"))
-"""Keywords that assert nothing by themselves, and that are also common names for a field."""
-_SHORT_TYPE_NAMES = (*TYPE_NAMES, "str", "int", "float", "bool", "list", "dict")
+_ANNOTATIONS = frozenset(
+    (
+        *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$comment"),
+        *("$defs", "definitions", "title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+        *("contentEncoding", "contentMediaType", "contentSchema"),
+    )
+)
+"""The keywords that limit no value."""
+SHORT_TYPE_NAMES = (*TYPE_NAMES, "str", "int", "float", "bool", "list", "dict")
 _EXAMPLE = '{"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}'
 
 
+def has_limits(schema: Keywords) -> bool:
+    """A `format` that names a type is a field in a map of names to types."""
+    keywords = schema.keys() & STANDARD - _ANNOTATIONS
+    return bool(keywords - {"format"} if schema.get("format") in SHORT_TYPE_NAMES else keywords)
+
+
+def unknown_keys(schema: Keywords) -> list[str]:
+    return [key for key, value in schema.items() if key not in STANDARD and not _is_vendors(key, value)]
+
+
 def why_no_schema(document: Any) -> str | None:
-    """The complaint about a document without a keyword, such as a sample of the answer or a map of names to types."""
-    if not isinstance(document, dict):
-        return None
-    keys = [key for key in document if not _is_vendors(key, document[key])]
-    unknown = [key for key in keys if key not in STANDARD]
-    if not unknown or not all(key not in STANDARD or _is_field(key, document[key]) for key in keys):
+    """The complaint about unknown keys where nothing is limited, as in a sample answer or a map of names to types."""
+    if not isinstance(document, dict) or has_limits(document) or not (unknown := unknown_keys(document)):
         return None
     names = ", ".join(repr(key[:_LONGEST_NAME]) for key in unknown[:_MOST_NOTES])
     nearest = _nearest(unknown[0]) if len(unknown) == 1 else None
     hint = f" (did you mean {nearest!r}?)" if nearest else ""
-    return f"it has no JSON Schema keyword, only keys such as {names}{hint}; a schema looks like {_EXAMPLE}"
-
-
-def _is_field(key: str, value: Any) -> bool:
-    if key == "id":  # Only draft 4 has this keyword, and it never stands without others.
-        return True
-    return key in _FIELD_NAMES and value in _SHORT_TYPE_NAMES
+    cause = f"it has no JSON Schema keyword that limits a value, only keys such as {names}{hint}"
+    return f"{cause}; a schema looks like {_EXAMPLE}"
 
 
 def _is_vendors(key: str, value: Any) -> bool:

@@ -12,11 +12,11 @@ from lastword.grammar import expr as g
 from lastword.grammar.expr import NEVER, Expr
 from lastword.grammar.limits import SECONDS, TooCostly, TooDeep, depth_checked
 from lastword.grammar.walk import Walker
-from lastword.schema import lists, strings
+from lastword.schema import lists, quotes, strings
 from lastword.schema.conflicts import Conflicts
 from lastword.schema.numbers import numbers, spelled
 from lastword.schema.outline import abridged
-from lastword.schema.places import REPEATED_KEYS, Place, Values, mark_watched, within_reach
+from lastword.schema.places import REPEATED_KEYS, Place, Values, has_quote_keyword, mark_watched, within_reach
 from lastword.schema.rewrites import Aim, Rewriter
 from lastword.schema.shapes import FALSE, NOTHING, NULL, NUMBERS, TRUE, Guard, Scalar, Shape, Span, Terms, admits
 from lastword.schema.source import Schema, SchemaError
@@ -126,6 +126,9 @@ class Writer:
     def shapes(self, slot: Terms) -> list[Shape]:
         """The alternatives for a value; its place learns of their guards."""
         place, shapes = self.place(slot), self._rewriter.options(self._key(slot))
+        types = Values(tuple(filter(has_quote_keyword, shapes))).types
+        if types & _CONTAINERS and not types & {"string", *NUMBERS} and all(map(has_quote_keyword, shapes)):
+            raise _misplaced_quote(shapes[0], "a list or an object cannot be a quote; put it on the values inside")
         place.shapes = shapes = [within_reach(shape, self._rewriter.unquotable) for shape in shapes]
         for shape in shapes:
             place.guards.update(shape.guards)
@@ -325,6 +328,8 @@ class Writer:
         keys = g.ANYTHING
         if shape.names:
             options = [option for option in self.shapes(shape.names) if "string" in option.types]
+            if quote := next(filter(has_quote_keyword, options), None):
+                raise _misplaced_quote(quote, "a key cannot be a quote; use a list of objects with a quoted name")
             keys = g.alt(*(strings.texts(option, place.guards, self.walker) for option in options))
             place.guards |= self.place(shape.names).guards
         stating = [members for members in shape.members if members.declared]
@@ -374,6 +379,11 @@ class Writer:
                     language = strings.inhabited(language, self.walker) or NEVER
                 if language is not NEVER:
                     yield Member(language, slot)
+
+
+def _misplaced_quote(shape: Shape, cause: str) -> SchemaError:
+    pointer = next(guard.pointer for guard in shape.guards if guard.keyword == quotes.KEYWORD)
+    return SchemaError(f"{pointer}/{quotes.KEYWORD}", cause)
 
 
 def _reachable(span: tuple[int, int | None]) -> tuple[int, int | None]:

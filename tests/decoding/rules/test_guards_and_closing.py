@@ -7,6 +7,7 @@ import openai
 import pytest
 from support.ggufs import random_model
 from support.servers import closed, serving, tool
+from support.tabled_models import tabled
 
 from lastword.decoding.rules import guards
 
@@ -116,6 +117,16 @@ def test_extra_keys(puppet, extra_keys, keys):
     assert (
         list(valid(puppet("plain", ['41, "extra": 2']).ask(json_schema=schema, extra_keys=extra_keys), schema)) == keys
     )
+
+
+@pytest.mark.parametrize(("begun", "keys"), [('{"b": 1,', ["b", "a"]), ('{"own": 1, "b": 1,', ["own", "b", "a"])])
+def test_a_begun_answer_in_another_order_gets_no_unlisted_key(serve, tmp_path, begun, keys):
+    wishes = {",": {' "extra": 2': 0.6, ' "a": 3': 0.3}, ' "a": 3': {"}": 1}, ' "extra": 2': {', "a": 3}': 1}}
+    schema = closed(a="integer", b="integer")
+    del schema["additionalProperties"]
+    messages = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": begun}]
+    written = list(valid(serve(tabled(tmp_path, wishes)[0]).plain(messages, json_schema=schema), schema))
+    assert [key for key in written if key != "extra" or "own" not in keys] == keys
 
 
 def test_every_limit_that_can_hold_a_document_gets_a_valid_one(noisy):

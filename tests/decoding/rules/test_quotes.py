@@ -8,6 +8,7 @@ import pytest
 from support.ggufs import random_model
 from support.servers import closed, tool
 
+import lastword
 from lastword.core.quotes import Passage, Quotable
 
 QUOTE = {"type": "string", "x-quote": True}
@@ -219,6 +220,56 @@ def test_closing_fills_a_quote_with_a_span_that_fits(serve, model, calls):
     reply = server.plain("(x@y), east", on_length="close", logit_bias=bias, **wish, **QUIET | {"max_tokens": 120})
     assert reply.report["answer_closed"]
     assert json.loads(reply.calls[0][1] if calls else reply.content)["a"] == "x@y"
+
+
+DISTINCT = {"type": "array", "uniqueItems": True, "minItems": 3}
+
+
+@pytest.mark.parametrize(
+    ("family", "calls"), [("plain", False), ("qwen3", True), ("qwen3.5", True), ("lfm2.5", True), ("gemma4", True)]
+)
+def test_closing_writes_quotes_that_need_escapes_or_stand_beside_other_guards(puppet, family, calls):
+    server, text = puppet(family, [], habit=" and so on"), "(l'eau) [1\n2] <\"x\\y\"> 東京"
+    for rest in (
+        {"a": QUOTE | {"pattern": "^l'eau$"}, "b": QUOTE | {"pattern": r"^1\n2$"}},
+        {"a": QUOTE | {"minLength": len(text)}},
+        {"a": DISTINCT | {"items": QUOTE}},
+        {"a": {"anyOf": [QUOTE | {"pattern": "^東"}, {"const": 123456789}]}},
+        {"a": QUOTE | {"pattern": "^東"}, "b": DISTINCT | {"items": {"type": "integer"}}},
+    ):
+        form = {"essay": {"type": "string", "minLength": 3}} | rest
+        wish = {"tools": [tool("f", **form)], "tool_choice": "required"} if calls else {"json_schema": closed(**form)}
+        bias = [[token, -50] for token, piece in enumerate(server.service.vocabulary.pieces) if {*piece} & {*b"\"'\n<"}]
+        bias += [[token, -50] for token in server.service.vocabulary.markers]
+        reply = server.ask(text, on_length="close", logit_bias=bias, **wish, **QUIET | {"max_tokens": 130})
+        assert reply.report["answer_closed"]
+        jsonschema.validate(written := json.loads(reply.calls[0][1] if calls else reply.content), closed(**form))
+        quotes = written["a"] if isinstance(written["a"], list) else [written["a"]]
+        assert all(quote == 123456789 or quote in text for quote in quotes)
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        (
+            closed(a={"$ref": "#/definitions/s", "x-quote": True})
+            | {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"s": {"type": "string"}}},
+            '#/properties/a/x-quote: draft 7 ignores it beside "$ref"',
+        ),
+        ({"type": "object", "propertyNames": QUOTE}, "#/propertyNames/x-quote: a key cannot be a quote"),
+        ({"propertyNames": {"$ref": "#/$defs/q"}, "$defs": {"q": QUOTE}}, "#/$defs/q/x-quote: a key cannot be"),
+        ({"anyOf": [{"type": "array"}, {"type": "null"}], "x-quote": True}, "#/x-quote: a list or an object cannot"),
+    ],
+)
+def test_a_quote_that_would_have_no_effect_is_refused(serve, model, schema, cause):
+    assert cause in serve(model).refusal(TEXT, json_schema=schema)
+
+
+def test_a_batch_judges_each_quote_against_its_own_text(model):
+    with lastword.Model(model, threads=1, context_size=1024) as opened:
+        found, lacking = opened.batch(["(a@b)", "none"], closed(a=MAIL), reasoning_budget_tokens=0)
+    assert found.value == {"a": "a@b"}
+    assert "no span of the messages fits" in str(lacking.error)
 
 
 def test_the_plan_is_compiled_once_for_all_texts(serve, model):

@@ -38,7 +38,7 @@ def rows(monkeypatch):
 
 
 def assert_rows_are_the_helpers(path, projector, rows):
-    from lastword.images.pixels import picture_of
+    from lastword.images.decoders import picture_of
     from lastword.images.sources import read
 
     with closing(LoadedModel(path)) as model, closing(LlamaBackend(model, Settings(**EXACT))) as cold:

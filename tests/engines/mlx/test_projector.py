@@ -11,7 +11,7 @@ from support.servers import eager
 from support.traffic import DISTINCT
 
 from lastword.decoding.decoder import Decoder
-from lastword.images.pixels import picture_of
+from lastword.images.decoders import picture_of
 from lastword.images.sources import read
 from lastword.scheduler.settings import Projection
 

@@ -13,6 +13,7 @@ from itertools import islice
 from lastword.constraints.spans import Spans
 
 _MANY_PLACES, _SEQUEL = 4096, 64
+_LONGEST_COMPLETION, _COMPLETIONS_PER_PLACE = 512, 3
 _ESCAPE = rb"\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?![dD][89abAB])\w{4}"
 _WHOLE = re.compile(rb"(?:[^\\]|%b)*+" % _ESCAPE)
 _ESCAPES = re.compile(_ESCAPE)
@@ -96,6 +97,22 @@ class BegunQuote:
         ends = filter(self._may_part_at, self._ends(more))
         # The grammar cannot refuse a raw string's closer, whose start may as well be more text.
         return any(not spans or spans.hold(end - size, end) for end in ends)
+
+    def completions(self) -> Iterator[str]:
+        """For each of its places, the few shortest texts that make it a whole quote."""
+        for end in self._ends(b""):
+            if end == len(self.text) or self.text[end] >> 6 != 2:
+                yield from islice(self._completions_at(end), _COMPLETIONS_PER_PLACE)
+
+    def _completions_at(self, end: int) -> Iterator[str]:
+        start, lacking = end - len(self.written), max(self.shortest - len(self.written.decode(errors="ignore")), 0)
+        room = self.text[end : end + 4 * lacking + _LONGEST_COMPLETION].partition(b"\xff")[0].decode(errors="ignore")
+        for size in range(lacking, len(room) + 1):
+            stop = end + len(room[:size].encode())
+            if self.spans and not self.spans.lead_on(start, stop):
+                return
+            if not self.spans or self.spans.hold(start, stop):
+                yield room[:size]
 
     def takes_escaped(self, spelled: bytes, quote: bytes) -> bool:
         if closed := _up_to(quote).match(spelled):

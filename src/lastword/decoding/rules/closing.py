@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import random
-import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
-from lastword.base.symbols import FIRST_MARKER, MARK, spell, symbols
+from lastword.base.symbols import FIRST_MARKER, spell, symbols
 from lastword.core.errors import ConstraintError
 from lastword.decoding.endings import FUEL, Endings
 from lastword.decoding.rule import Chore, Finish, Rewind, Rule
+from lastword.decoding.rules.quoted_endings import QuotedEndings
 from lastword.decoding.transcript import Transcript
 from lastword.grammar.expr import Expr
 from lastword.grammar.walk import TooCostly, plainest
 from lastword.turn.parser import Parser
 
-_STRING_OPENER = re.compile(rf"(?:[\"'\n>]|{MARK.pattern})\Z")
-_FILLER = re.compile(r"[^\"'\n<\ud800-\udfff]+")
 _STRIDE = 8
 """Where an ending has to be validated, only every so many points are tried, apart from the last few."""
 _LAST_FEW = 12
@@ -37,6 +36,7 @@ class Closing(Rule):
         self._floor = len(transcript)
         self._endings = endings
         self._walker = endings.walker
+        self._quoted = QuotedEndings(transcript, self._walker) if task.plan.prospects else None
         self._exact = not transcript.plan.guarded
         """Whether the shortest ending is sure to be valid."""
         self._safe = self._tried = 0
@@ -122,31 +122,17 @@ class Closing(Rule):
     def _variants(self, point: int, shortest: str) -> Iterator[str]:
         """The shortest ending, and then others that stray from it, for guards that want items to differ."""
         yield shortest
-        if prospects := self._transcript.plan.prospects:
-            with suppress(TooCostly):
-                yield self._quoting(self._endings.state(point), shortest, prospects.examples)
-        pick = random.Random(point)
-        for _ in range(_VARIANTS_AT_THE_START if point == self._floor else _VARIANTS):
-            self._walker.fuel = FUEL // 10
-            try:
-                yield self._stray(self._endings.state(point), symbols(shortest), pick)
-            except TooCostly:
-                return
+        state, stray = self._endings.state(point), partial(self._stray, pick=random.Random(point))
+        with suppress(TooCostly):
+            if self._quoted:
+                self._walker.fuel = FUEL
+                yield self._quoted.ending(point, state, lambda state: self._walker.shortest(state) or "")
+            for _ in range(_VARIANTS_AT_THE_START if point == self._floor else _VARIANTS):
+                self._walker.fuel = FUEL // 10
+                yield self._quoted.ending(point, state, stray) if self._quoted else stray(state)
 
-    def _quoting(self, state: Expr, ahead: str, examples: list[str]) -> str:
-        """The shortest ending, with a span of the quotable text in each string that it has to fill."""
-        walker, written = self._walker, ""
-        walker.fuel = FUEL
-        while ahead:
-            size, text = 0, spell(symbols(ahead[:2])[0])
-            if _STRING_OPENER.search(written[-2:] or '"') and (filler := _FILLER.match(ahead)):
-                rest = ahead[filler.end() :]
-                example = next((each for each in examples if walker.matches(state, each + rest)), None)
-                size, text = (filler.end(), example) if example else (0, text)
-            written, state, ahead = written + text, walker.after(state, text), ahead[size or len(text) :]
-        return written
-
-    def _stray(self, state: Expr, ahead: list[int], pick: random.Random) -> str:
+    def _stray(self, state: Expr, pick: random.Random) -> str:
+        ahead = symbols(self._walker.shortest(state) or "")
         written, eagerness, strays = [], pick.random() / 2, 2 + len(ahead)
         while ahead:
             symbol, *ahead = ahead

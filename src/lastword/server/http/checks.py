@@ -8,6 +8,7 @@ from contextlib import suppress
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from lastword.core.caller import calling
 from lastword.core.errors import DisconnectedError, LastwordError, TooLargeError, TooSlowError
 from lastword.server.http import admission
 from lastword.server.http.access import Access
@@ -30,8 +31,9 @@ class RequestChecks:
             if scope["method"] == "POST":
                 exchange.body = await self._read(exchange, scope, receive)
                 exchange.traffic.reserve(exchange, 1)
-                receive = _replaying(exchange.body, receive)
-            await self._app(scope, receive, send)
+                await self._answer(exchange.body, scope, receive, send)
+            else:
+                await self._app(scope, receive, send)
         except LastwordError as error:
             await self._refuse(exchange, error, scope, receive, send)
         except Exception as crash:
@@ -39,6 +41,16 @@ class RequestChecks:
             await self._refuse(
                 exchange, LastwordError("an internal error; the server's log has it"), scope, receive, send
             )
+
+    async def _answer(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+        """After the body, the only message is a disconnect, which stops the work on the request's images."""
+        with calling() as caller:
+            watcher = asyncio.ensure_future(receive())
+            watcher.add_done_callback(lambda _: caller.leave())
+            try:
+                await self._app(scope, _replaying(body, receive), send)
+            finally:
+                watcher.cancel()
 
     async def _read(self, exchange: Exchange, scope: Scope, receive: Receive) -> bytes:
         body, more = bytearray(), True

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +59,8 @@ class Generation(AsyncRun):
             exchange.traffic.reserve(exchange, request.choices)
         request = replace(request, owner=exchange.owner)
         workers = _IMAGE_READERS if service.engine.facts.vision and request.images else _PREPARERS
-        return Generation(service, await asyncio.wrap_future(workers.submit(service.prepare, request)), echo)
+        decoders = await asyncio.wrap_future(workers.submit(copy_context().run, service.prepare, request))
+        return Generation(service, decoders, echo)
 
     async def batches(self) -> AsyncGenerator[Batch, None]:
         """Also records each choice's end, for the log and the metrics."""
