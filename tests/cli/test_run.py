@@ -87,7 +87,7 @@ def test_a_cut_answer_has_status_1(run):
         ([], b" \n", "there is no prompt"),
         ([], b"caf\xe9", "standard input is not UTF-8"),
         (["When?", "-m", "none.gguf"], b"", "none.gguf: no such file"),
-        (["When?", "--schema", "ebb.gbnf"], b"", "ebb.gbnf: the file is not JSON"),
+        (["When?", "--schema", "ebb.gbnf"], b"", "not JSON: line 1, column 1: Expecting value; found 'root ::= word'"),
         (["When?", "--grammar", "port.json"], b"", "port.json: "),
         (["--schema", "port.json", "ebb.gbnf"], b"", "on standard input: lastword run ... < ebb.gbnf"),
         (["--jsonl", "empty.jsonl"], b"", "empty.jsonl: there are no prompts"),

@@ -81,7 +81,10 @@ SAVED = {
     "floats up to 1": lambda: deep(np.float32, 1),
     "floats up to 255": lambda: deep(np.float32, 255, compression="tiff_lzw"),
     "32 bits": lambda: deep(np.int32, 2**31 - 1),
-    "16 bits, transparent": lambda: saved(Image.fromarray((np.asarray(page()) % 255).astype(np.uint16) * 257 + (np.asarray(page()) == 255)), transparency=1),
+    "16 bits, transparent": lambda: saved(
+        Image.fromarray((np.asarray(page()) % 255).astype(np.uint16) * 257 + (np.asarray(page()) == 255)),
+        transparency=1,
+    ),
     "held upright, TIFF": lambda: turned(6, Image.Transpose.ROTATE_90, "TIFF"),
     "held upright, AVIF": lambda: turned(6, Image.Transpose.ROTATE_90, "AVIF"),
     **{format: lambda format=format: saved(page().convert("RGB"), format) for format in ("JPEG", "PNG", "WEBP", "GIF")},

@@ -27,5 +27,9 @@ def read_text(path: str | Path) -> str:
 def read_json(path: str | Path) -> Any:
     try:
         return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        found = repr(rest.splitlines()[0]) if (rest := error.doc[error.pos :][:30]) else "the end of the file"
+        place = f"line {error.lineno}, column {error.colno}"
+        raise SetupError(f"{path}: the file is not JSON: {place}: {error.msg}; found {found}") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path}: the file is not JSON: {error}") from None

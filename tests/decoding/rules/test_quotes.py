@@ -229,7 +229,7 @@ DISTINCT = {"type": "array", "uniqueItems": True, "minItems": 3}
     ("family", "calls"), [("plain", False), ("qwen3", True), ("qwen3.5", True), ("lfm2.5", True), ("gemma4", True)]
 )
 def test_closing_writes_quotes_that_need_escapes_or_stand_beside_other_guards(puppet, family, calls):
-    server, text = puppet(family, [], habit=" and so on"), "(l'eau) [1\n2] <\"x\\y\"> 東京"
+    server, text = puppet(family, [], habit=" and so on"), '(l\'eau) [1\n2] <"x\\y"> 東京'
     for rest in (
         {"a": QUOTE | {"pattern": "^l'eau$"}, "b": QUOTE | {"pattern": r"^1\n2$"}},
         {"a": QUOTE | {"minLength": len(text)}},
