@@ -13,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from lastword.images.pixels import MOST_PIXELS, check_size, upright_rgb, useful_size
 
 HEAD = struct.Struct("3I")
-"""Before a file and before each reply: a width, a height and the bytes that follow. With no size, a reply is an error."""
+"""Before each file and reply: a width, a height and the bytes that follow. With no size, a reply is an error."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "HEIF", "AVIF", "BMP", "TIFF")
 _PNG, _TIFF = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _NEEDED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")

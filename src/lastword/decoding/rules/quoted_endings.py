@@ -1,4 +1,4 @@
-"""For closing: an ending in which each quote is a span of the request's text. The grammar knows nothing of that text."""
+"""For closing: an ending in which each quote is a span of the request's text. The grammar does not know that text."""
 
 from __future__ import annotations
 
