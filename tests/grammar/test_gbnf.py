@@ -46,13 +46,30 @@ def test_language(source, accepted, rejected):
     assert [text for text in accepted + rejected if text in language] == accepted
 
 
+@pytest.mark.parametrize(
+    ("source", "text", "notes"),
+    [
+        ('root ::= "a"\nroot ::= "b"', "b", ["the rule 'root' is defined again at line 2, column 1"]),
+        ('root ::= x\nx ::= [9-0]\n x ::= "b"', "b", ["the range 9-0 is", "'x' is defined again at line 3, column 2"]),
+        ("root ::= [a-z9-0]", "b", ["the range 9-0 is out of order and has no character at line 1, column 14"]),
+        ('root ::= "a" []', "a", ["an empty class is passed over at line 1, column 14"]),
+        ("root ::= [:alpha:]", ":", ["[:alpha:] is read as single characters at line 1, column 10; write [a-zA-Z]"]),
+        (LISTS, "[]", []),
+    ],
+)
+def test_what_was_probably_meant_otherwise_keeps_its_language_and_gets_a_note(source, text, notes):
+    assert text in gbnf(source)
+    for note, part in zip(read_gbnf(source, TERMINALS).notes, notes, strict=True):
+        assert part in note
+
+
 def test_a_rule_that_never_finishes_is_no_dead_end():
     matcher = gbnf('root ::= "a" | loop\nloop ::= "(" loop ")"').matcher
     assert matcher.validate_tokens([ord("(")]) == 0
 
 
 def test_a_rule_that_recurs_in_its_own_loop_needs_no_parser():
-    assert read_gbnf('root ::= [a-z] ((" AND " | " OR ") root)*', TERMINALS).regular
+    assert read_gbnf('root ::= [a-z] ((" AND " | " OR ") root)*', TERMINALS).expr.regular
 
 
 def test_a_string_stays_one_lexeme_so_that_masks_are_fast():
@@ -72,7 +89,7 @@ def random_body(rng, depth=2):
 def check_random_grammar(seed):
     rng = random.Random(seed)
     source = f'root ::= {random_body(rng)}\nx ::= {random_body(rng)} | ""\ny ::= "a" | "b" {random_body(rng)}'
-    whole, walker = read_gbnf(source, TERMINALS), Walker(1_000_000)
+    whole, walker = read_gbnf(source, TERMINALS).expr, Walker(1_000_000)
     language = Language(cut_into_lexemes(whole))
     assert [text for text in TEXTS if text in language] == [t for t in TEXTS if walker.matches(whole, t)], source
     start, _ = language.walk(rng, 8)
@@ -108,6 +125,14 @@ BAD = {
     "rename 'start' at line 2, column 1": '# Letters.\nstart ::= "a"',
     "(e -> t -> e) at line 2, column 1": 'root ::= e\ne ::= t "+"\nt ::= e | "1"',
     "no text can match the rule 'a' at line 2": 'root ::= a\na ::= "(" a ")"',
+    "'num': the range 9-0 is out of order and has no character at line 2, column 10; write 0-9": (
+        "root ::= num\nnum ::= [9-0]+"
+    ),
+    "9-0 is out of order and has no character at line 1, column 10": "num ::= [9-0]+",
+    "z-a is out of order and has no character at line 1, column 31": 'root ::= [9-0]* ("a" | [9-1])[z-a] [y-b]',
+    "b-a is out of order and has no character at line 2, column 21": 'root ::= x\nx ::= "(" x ")" | ([b-a] "c"){2}',
+    "the class excludes every character at line 1, column 10": r"root ::= [^\x00-\U0010FFFF]",
+    "[:digit:] is read as single characters at line 1, column 11; write [0-9]": "root ::= [[:digit:]]+",
     "no angle brackets at line 1, column 1": '<root> ::= "a"',
     "expected ')' for the '(' that opens at line 2, column 1": 'root ::=\n("a"',
     'expected a closing "': 'root ::= "a',

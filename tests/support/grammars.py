@@ -72,7 +72,7 @@ class Language:
 
 
 def gbnf(source):
-    return Language(cut_into_lexemes(read_gbnf(source, TERMINALS)))
+    return Language(cut_into_lexemes(read_gbnf(source, TERMINALS).expr))
 
 
 def corpus(name):

@@ -29,6 +29,7 @@ class ClientGrammar(NamedTuple):
     expr: Expr
     whole_turn: bool
     """If set, `expr` is not yet cut into lexemes."""
+    notes: tuple[str, ...]
 
 
 def read_client_grammar(gbnf: Gbnf, prompter: Prompter, format: TurnFormat) -> ClientGrammar:
@@ -54,12 +55,12 @@ def read_client_grammar(gbnf: Gbnf, prompter: Prompter, format: TurnFormat) -> C
             raise GrammarError(f"the vocabulary has no token {name}")
         return g.Token(name if isinstance(name, int) else vocabulary.encode(text)[0], True) if negated else quoted(text)
 
-    expr = read_gbnf(gbnf.source, Terminals(quoted, token))
+    expr, notes = read_gbnf(gbnf.source, Terminals(quoted, token))
     if gbnf.triggers:
-        return ClientGrammar(_lazy(expr, gbnf.triggers, vocabulary, format), False)
+        return ClientGrammar(_lazy(expr, gbnf.triggers, vocabulary, format), False, notes)
     if any(marker in text for text in spelled for marker in turn_markers):
-        return ClientGrammar(expr, True)
-    return ClientGrammar(cut_into_lexemes(expr), False)
+        return ClientGrammar(expr, True, notes)
+    return ClientGrammar(cut_into_lexemes(expr), False, notes)
 
 
 def fit_to_turn(expr: Expr, any_turn: Expr, start: Start, prompter: Prompter) -> Expr:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from lastword.base.symbols import LAST_CHAR, SURROGATE
 from lastword.grammar import expr as g
 from lastword.grammar.expr import EMPTY, NEVER, Expr, GrammarError
-from lastword.grammar.gbnf_faults import ESCAPE_HINTS, Quotes, unexpected
+from lastword.grammar.gbnf_faults import ESCAPE_HINTS, Quotes, posix_class, unexpected
 from lastword.grammar.limits import SECONDS, TooCostly, depth_checked
-from lastword.grammar.scanning import RuleReader
+from lastword.grammar.scanning import Fault, Reading, RuleReader
 from lastword.grammar.walk import Walker
 
 MAX_LENGTH = 1 << 20
@@ -35,7 +35,7 @@ class Terminals(NamedTuple):
 
 
 @depth_checked
-def read_gbnf(source: str, terminals: Terminals) -> Expr:
+def read_gbnf(source: str, terminals: Terminals) -> Reading:
     """The `root` rule. Rules that are regular are written out in place; none is cut into lexemes yet."""
     if len(source) > MAX_LENGTH:
         raise GrammarError(f"the grammar is longer than {MAX_LENGTH:,} characters")
@@ -44,7 +44,7 @@ def read_gbnf(source: str, terminals: Terminals) -> Expr:
     walker = Walker(_FUEL, SECONDS / 2)
     reader = _Reader(source, terminals, walker)
     reader.read()
-    return resolved(reader, "root", walker)
+    return Reading(resolved(reader, "root", walker), reader.notes_on(reader.doubts))
 
 
 def resolved(reader: RuleReader, start: str, walker: Walker) -> Expr:
@@ -53,6 +53,8 @@ def resolved(reader: RuleReader, start: str, walker: Walker) -> Expr:
     root = _Inliner(walker).inline(reader.rules[start])
     if root is NEVER:
         name = _dead_end(reader.rules, start, walker)
+        if fault := reader.impossible.get(name):
+            raise reader.error(f"no text can match the rule '{name[:80]}': {fault.cause}", fault.position, fault.hint)
         hint = "each of its alternatives goes on for ever or is impossible"
         raise reader.error(f"no text can match the rule '{name[:80]}'", reader.defined_at.get(name, 0), hint)
     return root
@@ -64,6 +66,10 @@ class _Reader(RuleReader):
         self._walker = walker
         self._terminals = terminals
         self._quotes = Quotes(self.source)
+        self.doubts: list[Fault] = []
+        """What llama.cpp accepts too, but was probably meant otherwise."""
+        self._empty_class: Fault | None = None
+        """The first in this rule that makes an alternative impossible."""
 
     def error(self, cause: str, position: int | None = None, hint: str = "") -> GrammarError:
         self._quotes.suspect(self.position if position is None else position)
@@ -80,10 +86,21 @@ class _Reader(RuleReader):
                 self._refuse_angled_name()
                 raise self.error(*unexpected(self.source, self.position))
             self._quotes.start_rule()
-            self.defined_at[head[1]] = head.start()
-            rule = self._rule(head[1], head.start())
-            rule.body = self._choice(0)
+            self._define(head[1], head.start())
+        if "root" not in self.defined_at and self.impossible:  # Renaming a rule would not be enough.
+            raise self.error(*next(iter(self.impossible.values())))
         self._refuse_undefined("root")
+
+    def _define(self, name: str, position: int) -> None:
+        if name in self.defined_at:
+            hint = "only the last definition counts, so join alternatives with |"
+            self.doubts.append(Fault(f"the rule '{name[:80]}' is defined again", position, hint))
+        self.defined_at[name], self._empty_class = position, None
+        self.impossible.pop(name, None)
+        rule = self._rule(name, position)
+        rule.body = self._choice(0)
+        if self._empty_class:
+            self.impossible[name] = self._empty_class
 
     def _refuse_angled_name(self) -> None:
         if found := self._take(rf"<{_NAME}>\s*::="):
@@ -96,10 +113,13 @@ class _Reader(RuleReader):
         while True:
             self._walker.spend()
             self._skip_space()
+            earlier = self._empty_class
             if self._take(r"\|"):
                 options.append([])
             elif (item := self._atom(depth)) is not None:
-                options[-1].append(self._repeated(item))
+                options[-1].append(item := self._repeated(item))
+                if earlier or item is not NEVER:
+                    self._empty_class = earlier
             else:
                 return g.alt(*(g.seq(*items) for items in options))
 
@@ -114,13 +134,7 @@ class _Reader(RuleReader):
             return self._terminals.quoted("".join(characters))
         if found := self._take(r"\[(\^?)"):
             self._quotes.see(start)
-            ranges = []
-            while not self._take(r"\]"):
-                low = ord(self._char("]"))
-                ranges.append((low, ord(self._char("]")) if self._take(r"-(?!\])") else low))
-            if not ranges:  # llama.cpp passes over `[]` and `[^]`.
-                return EMPTY
-            return g.chars((span for span in ranges if span[0] <= span[1]), negated=bool(found[1]))
+            return self._class(start, negated=bool(found[1]))
         if self._take(r"\("):
             inner = self._choice(depth + 1)
             if self._take(r"\)"):
@@ -137,6 +151,29 @@ class _Reader(RuleReader):
             return g.ANY_CHAR
         found = self._take(rf"{_NAME}+(?!\s*::=)")
         return self._rule(found[0], start) if found else None
+
+    def _class(self, start: int, negated: bool) -> Expr:
+        ranges: list[tuple[int, int]] = []
+        backwards: list[Fault] = []
+        while not self._take(r"\]"):
+            first = self.position
+            low = high = ord(self._char("]"))
+            if dash := self._take(r"-(?!\])"):
+                high = ord(self._char("]"))
+            if dash and high < low:
+                ends = self.source[first : dash.start()], self.source[dash.end() : self.position]
+                hint = "write {1}-{0}, or \\- for a hyphen".format(*ends)
+                backwards.append(Fault(f"the range {'-'.join(ends)} is out of order and has no character", first, hint))
+            else:
+                ranges.append((low, high))
+        self.doubts += filter(None, [*backwards, posix_class(self.source, start, self.position)])
+        if not ranges and not backwards:  # llama.cpp passes over `[]` and `[^]`.
+            self.doubts.append(Fault("an empty class is passed over", start, r"write \] for a bracket"))
+            return EMPTY
+        members = g.chars(ranges, negated)
+        if members is NEVER:
+            self._empty_class = Fault("the class excludes every character", start) if negated else backwards[0]
+        return members
 
     def _token(self, name: str | int, negated: bool, start: int) -> Expr:
         try:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+
+from lastword.grammar.scanning import POSIX_CLASS, Fault, posix_hint
 
 _QUOTED = {
     '"': re.compile(r'"((?:[^"\\]|\\.)*+)("?)', re.DOTALL),
@@ -12,6 +13,7 @@ _QUOTED = {
 _RULE_ON_A_LINE = re.compile(r"[\r\n][ \t]*+[\w-]++[ \t]*+::=")
 _OTHER_HEAD = re.compile(r"[ \t]*+[\w-]+?[ \t]*+(:=|::(?!=)|:(?!:)|==?|->|<-|→)")
 _LOOKS_LIKE_AN_OPENER = re.compile(r'(?<=[\s(|])"[^\s)|*+?{]')
+_POSIX_CLASS = re.compile(POSIX_CLASS)
 _QUOTES_HINT = 'text stands in straight double quotes, as in "yes"'
 _HINTS = {
     **dict.fromkeys("‘’“”„", _QUOTES_HINT),
@@ -29,10 +31,12 @@ _HINTS = {
 ESCAPE_HINTS = {"d": "write [0-9]", "w": "write [a-zA-Z0-9_]", "s": r"write [ \t\r\n]"}
 
 
-class Fault(NamedTuple):
-    cause: str
-    position: int
-    hint: str = ""
+def posix_class(source: str, start: int, end: int) -> Fault | None:
+    """In the class that spans these positions."""
+    found = _POSIX_CLASS.search(source, start, end)
+    return found and Fault(
+        f"the POSIX class {found[0]} is read as single characters", found.start(), posix_hint(found[0])
+    )
 
 
 def unexpected(source: str, position: int) -> Fault:
@@ -41,6 +45,8 @@ def unexpected(source: str, position: int) -> Fault:
     if (head := _OTHER_HEAD.match(source, line)) and position < head.end():
         return Fault(f"expected '::=' in place of {head[1]!r}", head.start(1))
     char = source[position]
+    if char == "]" and (fault := posix_class(source, line, position)):
+        return fault
     if char == "'":
         return Fault("single quotes are not GBNF", position, _QUOTES_HINT)
     if char not in _HINTS and not re.search(r"(?m)^[^#\n]*?::=", source[:position]):

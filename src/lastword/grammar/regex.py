@@ -13,7 +13,7 @@ from lastword.grammar.expr import ANYTHING, EMPTY, NEVER, Expr, GrammarError
 from lastword.grammar.limits import SECONDS, depth_checked
 from lastword.grammar.properties import having
 from lastword.grammar.ranges import Ranges, complement
-from lastword.grammar.scanning import SourceReader
+from lastword.grammar.scanning import Fault, SourceReader
 from lastword.grammar.walk import Walker
 
 MAX_LENGTH = 50_000
@@ -29,6 +29,7 @@ _PROPERTY = r"([pP])(?:\{([\w =:!^.&-]{1,80})\}|([A-Z]))"
 _MOST_PROPERTIES = 64
 _LAST_CASED = 0x1E943
 _DOT = g.one_of("\n\r\u2028\u2029", negated=True)
+_ANCHOR_HINTS = {"^": r"write \^ for the sign itself", "$": r"write \$ for a dollar sign"}
 
 
 class Pattern(NamedTuple):
@@ -40,11 +41,13 @@ class Pattern(NamedTuple):
 class _Assertion(Expr):
     """`^`, `$`, or a lookahead: `=` or `!`."""
 
-    __slots__ = ("item", "kind")
+    __slots__ = ("fault", "item", "kind")
 
-    def __init__(self, kind: str, item: Expr = EMPTY) -> None:
+    def __init__(self, kind: str, fault: Fault, item: Expr = EMPTY) -> None:
+        """`fault` is what to say if no text can get past it."""
         super().__init__((kind, item), False, 0, item.weight + 1, item.height + 1)
         self.kind = kind
+        self.fault = fault
         self.item = item
 
 
@@ -52,21 +55,8 @@ class _Assertion(Expr):
 @depth_checked
 def read_regex(source: str, *, anchored: bool) -> Pattern:
     """The texts that match as a whole if `anchored`, and otherwise those that contain a match."""
-    if len(source) > MAX_LENGTH:
-        raise GrammarError(f"the pattern is longer than {MAX_LENGTH:,} characters")
-    if SURROGATE.search(source):
-        raise GrammarError("the pattern holds a lone surrogate, which is not a character")
-    reader = _Reader(source)
-    tree = reader.choice(0)
-    if reader.position < len(source):
-        raise reader.error("unmatched ')'")
-    end = EMPTY if anchored else ANYTHING
-    at_start, later = reader.resolve(tree, end, end)
-    if anchored:
-        return Pattern(at_start, reader.exact)
-    if at_start == later:
-        return Pattern(g.seq(ANYTHING, later), reader.exact)
-    return Pattern(g.alt(at_start, g.seq(g.ANY_CHAR, ANYTHING, later)), reader.exact)
+    reader = PatternReader(source)
+    return Pattern(reader.language(anchored), not reader.widenings)
 
 
 def regex(source: str) -> Expr:
@@ -100,10 +90,21 @@ def _in_any_case(ranges: Ranges) -> Ranges:
     return (*ranges, *((code, code) for group in touched for code in group))
 
 
-class _Reader(SourceReader):
-    def __init__(self, source: str) -> None:
+class PatternReader(SourceReader):
+    def __init__(self, source: str, walker: Walker | None = None, lenient_up_to: int = -1) -> None:
+        """The obstacles that start at or before `lenient_up_to` let every text pass."""
+        if len(source) > MAX_LENGTH:
+            raise GrammarError(f"the pattern is longer than {MAX_LENGTH:,} characters")
+        if SURROGATE.search(source):
+            raise GrammarError("the pattern holds a lone surrogate, which is not a character")
         super().__init__(source)
-        self.exact = True
+        self.widenings: list[Fault] = []
+        """The parts that are not regular, and that the language leaves out."""
+        self.obstacles: list[Fault] = []
+        """All that can leave a pattern with no text: anchors, lookaheads and empty classes."""
+        self.dead_ends: list[Fault] = []
+        """The obstacles that plainly no text gets past."""
+        self._lenient_up_to = lenient_up_to
         self._flags = ""
         self._groups: dict[str, Expr] = {}
         self._group_count = 0
@@ -111,16 +112,43 @@ class _Reader(SourceReader):
         look_up_properties(source)
         if re.search(r"\(\?[ms]*i", source):
             _cases()  # It is built once, and that time is not this pattern's fault.
-        self._walker = Walker(20 * MAX_LENGTH, SECONDS / 2)
+        self._walker = walker or Walker(20 * MAX_LENGTH, SECONDS / 2)
 
     def _place(self, position: int) -> str:
         return f"position {position} of the pattern"
 
-    def _widen(self, stand_in: Expr) -> Expr:
-        self.exact = False
+    def language(self, anchored: bool) -> Expr:
+        tree = self._choice(0)
+        if self.position < len(self.source):
+            raise self.error("unmatched ')'")
+        end = EMPTY if anchored else ANYTHING
+        at_start, later = self._resolve(tree, end, end)
+        if anchored:
+            return at_start
+        if at_start == later:
+            return g.seq(ANYTHING, later)
+        return g.alt(at_start, g.seq(g.ANY_CHAR, ANYTHING, later))
+
+    def _widen(self, stand_in: Expr, kinds: str, position: int, hint: str = "") -> Expr:
+        self.widenings.append(Fault(f"{kinds} cannot be enforced here, and there is one", position, hint))
         return stand_in
 
-    def choice(self, depth: int) -> Expr:
+    def _obstacle(self, expr: Expr, fault: Fault) -> Expr:
+        self.obstacles.append(fault)
+        if expr is NEVER:
+            self.dead_ends.append(fault)
+        if fault.position > self._lenient_up_to:
+            return expr
+        return g.ANY_CHAR if expr is NEVER else EMPTY
+
+    def _anchor(self, kind: str, start: int) -> Expr:
+        sign = self.source[start : self.position]
+        side, edge = ("precede", "start") if kind == "^" else ("follow", "end")
+        cause = f"something must {side} the '{sign}' that marks the {edge} of the text"
+        fault = Fault(cause, start, _ANCHOR_HINTS.get(sign, ""))
+        return self._obstacle(_Assertion(kind, fault), fault)
+
+    def _choice(self, depth: int) -> Expr:
         if depth > MAX_NESTING:
             raise self.error(f"groups nest more than {MAX_NESTING} deep")
         options: list[list[Expr]] = [[]]
@@ -149,7 +177,8 @@ class _Reader(SourceReader):
         return g.repeat(item, least, most)
 
     def _atom(self, depth: int) -> Expr:
-        char = self.source[self.position]
+        start = self.position
+        char = self.source[start]
         if char in "*+?":
             raise self.error("nothing to repeat")
         self.position += 1
@@ -159,46 +188,50 @@ class _Reader(SourceReader):
             case "[":
                 return self._class()
             case "^" | "$" if "m" in self._flags:
-                return self._widen(EMPTY)
+                return self._widen(EMPTY, "anchors under (?m)", start, r"write \n between lines")
             case "^" | "$":
-                return _Assertion(char)
+                return self._anchor(char, start)
             case ".":
                 return g.ANY_CHAR if "s" in self._flags else _DOT
             case "\\" if found := self._take("[AzZ]"):
-                return _Assertion("^" if found[0] == "A" else "$")
+                return self._anchor("^" if found[0] == "A" else "$", start)
             case "\\" if self._take("[bB]"):
-                return self._widen(EMPTY)
+                return self._widen(EMPTY, "word boundaries", start, "the whole text must match, so leave it out")
             case "\\" if found := self._take(r"[1-9]\d*|k<\w+>"):
                 # It repeats a text that its group matched, or nothing if the group was passed by.
                 group = self._groups.get(found[0], ANYTHING)
-                return self._widen(g.optional(group) if group.regular and "i" not in self._flags else ANYTHING)
-        return self._set(self._escape() if char == "\\" else ((ord(char), ord(char)),), negated=False)
+                stand_in = g.optional(group) if group.regular and "i" not in self._flags else ANYTHING
+                return self._widen(stand_in, "back-references", start)
+        return self._set(self._escape() if char == "\\" else ((ord(char), ord(char)),), False, start)
 
     def _group(self, depth: int) -> Expr:
         start = self.position - 1
         if found := self._take(r"\?([ims]+)\)"):
             self._flags += found[1]
             return EMPTY
-        outer_flags, was_exact = self._flags, self.exact
+        outer_flags, num_widenings = self._flags, len(self.widenings)
         opener = self._take(r"\?(?:(<?[=!])|([ims]*):|P?<\w+>)")
         if not opener and self._take(r"\?"):
             raise self.error("unknown kind of group", start)
         self._flags += (opener and opener[2]) or ""
-        self.exact = True
         captures = not opener or opener[0].endswith(">")
         self._group_count += captures
         number = str(self._group_count)
-        inner = self.choice(depth + 1)
+        inner = self._choice(depth + 1)
         if captures:
             self._groups[number] = inner
         if not self._take(r"\)"):
             raise self.error("missing ')' for the '(' that opens", start)
-        inner_exact, self._flags = self.exact, outer_flags
-        self.exact &= was_exact
+        self._flags = outer_flags
         look = opener and opener[1]
         if not look:
             return inner
-        return _Assertion(look, inner) if look in ("=", "!") and inner_exact else self._widen(EMPTY)
+        if look.startswith("<"):
+            return self._widen(EMPTY, "lookbehinds", start, "the whole text must match, so write what comes before")
+        if len(self.widenings) > num_widenings:
+            return EMPTY
+        fault = Fault("a lookahead excludes all that the rest allows", start)
+        return self._obstacle(_Assertion(look, fault, inner), fault)
 
     def _class(self) -> Expr:
         start = self.position - 1
@@ -216,14 +249,17 @@ class _Reader(SourceReader):
                 raise self.error("a range is out of order", member_start)
             else:
                 ranges.append((first[0][0], last[0][0]))
-        return self._set(tuple(ranges), negated)
+        return self._set(tuple(ranges), negated, start)
 
-    def _set(self, ranges: Ranges, negated: bool) -> Expr:
+    def _set(self, ranges: Ranges, negated: bool, start: int) -> Expr:
         if "i" in self._flags:
             ranges = _in_any_case(ranges)
         if _is_single(ranges) and not negated and not 0xD800 <= ranges[0][0] <= 0xDFFF:
             return g.Text(chr(ranges[0][0]))
-        return g.chars(ranges, negated)
+        if (members := g.chars(ranges, negated)) is not NEVER:
+            return members
+        hint = r"write \] for a bracket" if self.source.startswith("[]", start) else ""
+        return self._obstacle(NEVER, Fault("a class or escape stands for no character", start, hint))
 
     def _member(self, class_start: int) -> Ranges:
         found = self._take("(?s:.)")
@@ -257,7 +293,7 @@ class _Reader(SourceReader):
             raise self.error("a backslash at the end", start)
         return ((code, code),)
 
-    def resolve(self, expr: Expr, at_start: Expr, later: Expr) -> tuple[Expr, Expr]:
+    def _resolve(self, expr: Expr, at_start: Expr, later: Expr) -> tuple[Expr, Expr]:
         """`expr` and then the rest, without assertions. Like the rest, it comes in two versions: for the very
         start of the text, where `^` holds, and for anywhere later."""
         self._walker.spend()
@@ -271,29 +307,34 @@ class _Reader(SourceReader):
         match expr:
             case g.Seq(items):
                 for item in reversed(items):
-                    at_start, later = self.resolve(item, at_start, later)
+                    at_start, later = self._resolve(item, at_start, later)
                 return at_start, later
             case g.Alt(items):
-                options = [self.resolve(item, at_start, later) for item in items]
+                options = [self._resolve(item, at_start, later) for item in items]
                 return g.alt(*(option[0] for option in options)), g.alt(*(option[1] for option in options))
             case g.Repeat(item, 0, 1):
-                return self.resolve(g.alt(item, EMPTY), at_start, later)
+                return self._resolve(g.alt(item, EMPTY), at_start, later)
             case _Assertion(kind="^"):
                 return at_start, NEVER
-            case _Assertion(kind="$"):
-                return g.both(at_start, EMPTY), g.both(later, EMPTY)
+            case _Assertion(kind="$", fault=fault):
+                ends = g.both(at_start, EMPTY), g.both(later, EMPTY)
+                if ends == (NEVER, NEVER) != (at_start, later):
+                    self.dead_ends.append(fault)
+                return ends
             case _Assertion(kind=kind, item=item):
-                was_exact, self.exact = self.exact, True
-                ahead = self.resolve(item, ANYTHING, ANYTHING)
-                usable, self.exact = self.exact, self.exact and was_exact
+                num_widenings = len(self.widenings)
+                ahead = self._resolve(item, ANYTHING, ANYTHING)
+                usable = len(self.widenings) == num_widenings
                 self._excludes_start |= kind == "!" and ahead[0] != ahead[1]
                 combine = g.both if kind == "=" else g.without
                 return (combine(at_start, ahead[0]), combine(later, ahead[1])) if usable else (at_start, later)
-        return self.resolve(self._widen(_without_assertions(expr)), at_start, later)
+        return self._resolve(self._without_assertions(expr), at_start, later)
 
-
-def _without_assertions(expr: Expr) -> Expr:
-    return EMPTY if isinstance(expr, _Assertion) else g.rebuilt(expr, _without_assertions)
+    def _without_assertions(self, expr: Expr) -> Expr:
+        if not isinstance(expr, _Assertion):
+            return g.rebuilt(expr, self._without_assertions)
+        kinds = "anchors" if expr.kind in "^$" else "lookaheads"
+        return self._widen(EMPTY, f"{kinds} inside a repetition", expr.fault.position, expr.fault.hint)
 
 
 def _is_single(ranges: Ranges) -> bool:

@@ -6,13 +6,16 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from lastword.grammar.regex import PatternReader
+from lastword.grammar.regex_faults import MEANINGLESS_ESCAPES, doubts
+from lastword.grammar.scanning import MOST_NOTES
 from lastword.schema.outline import BY_NAME
 
 _ESCAPE = r"\\(?:[ux]\{\w*\}|[pP]\{[\w =:!^.&-]*\}|k<\w+>|.)"
 _OUTSIDE = re.compile(rf"{_ESCAPE}|\[(\^?)((?:\\.|[^\]\\])*+)(\]?)|\{{[0-9]+(?:,[0-9]*)?\}}|[\]{{}}]", re.DOTALL)
 _INSIDE = re.compile(rf"(-?)(\\[dwsDWS])(-?)|{_ESCAPE}", re.DOTALL)
 _PIECE = re.compile(rf"{_ESCAPE}|\[(?:\\.|[^\]\\])*+\]?|\{{(?:[0-9]*,)?([0-9]{{1,20}}),?\}}|.", re.DOTALL)
-_MEANINGLESS = frozenset("aeghijlmoqyCEFGHIJKLMNOQRTUVXY<>")
+_MEANINGLESS = MEANINGLESS_ESCAPES | {"<", ">"}
 _OVERHEAD = 400
 _DATA = frozenset(("const", "default", "enum", "examples"))
 
@@ -60,6 +63,15 @@ def unrolled_size(pattern: str) -> int:
             last = 400 * piece.lower().count("\\p") or (12 if wide else 2)
         groups[-1] += last
     return sum(groups)
+
+
+def notes_on_patterns(patterns: list[str]) -> list[str]:
+    """On what is valid, but was probably meant otherwise."""
+    notes: list[str] = []
+    for pattern in dict.fromkeys(patterns):
+        if len(notes) < MOST_NOTES and (faults := list(doubts(pattern))):
+            notes += (f"in the pattern {pattern[:80]}, {note}" for note in PatternReader(pattern).notes_on(faults))
+    return notes[:MOST_NOTES]
 
 
 def with_strict_patterns(schema: Any) -> Any:
