@@ -2,12 +2,19 @@
 
 import base64
 import json
+import subprocess
+from contextlib import closing
+from pathlib import Path
 
 import pytest
+from engines.remote.double import Double
+from engines.remote.remotes import relaying
+from engines.remote.weights import Weights
+from huggingface_hub import snapshot_download
 from selenium.webdriver import Keys
 from support.ggufs import random_model, scripted
 from support.projectors import noise, random_projector, saved, showing
-from support.servers import closed, launched, serving_with, tool
+from support.servers import SMALL_MODEL, closed, launched, serving_with, tool
 
 TIDE = closed(port={"enum": ["Brest", "Cork"]})
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>&amp;'
@@ -51,6 +58,84 @@ def seeing(tmp_path_factory):
     model, projector = random_model(folder, "qwen35", "qwen3.5"), random_projector(folder, "qwen35")
     with serving_with(f"-m {model} --mmproj {projector} -c 2048") as server:
         yield server
+
+
+@pytest.fixture(scope="module", params=["local", "remote"])
+def engine(request, small_model):
+    """A server with a trained model, on the embedded engine or behind a double of vLLM."""
+    if request.param == "local":
+        yield request.getfixturevalue("trained")
+        return
+    repository = snapshot_download(SMALL_MODEL, allow_patterns=["*.json"])
+    with (
+        closing(Weights(small_model, Path(repository))) as weights,
+        closing(Double("vllm", weights)) as double,
+        relaying(double, repository) as server,
+    ):
+        yield server
+
+
+def choose(page, example):
+    page.click(f"#examples button:nth-of-type({page.texts('#examples button').index(example) + 1})")
+
+
+class TestEitherEngine:
+    def test_a_quote_without_confidence_has_no_odds(self, engine, visit):
+        page = visit(engine)
+        page.script("document.getElementById('confidence').click()")
+        choose(page, "Quote")
+        assert page.run() == "Valid"
+        assert "confidence" not in page.requests()[-1]
+        quote = json.loads(page.text("#answer"))["fault"]
+        assert page.texts("#quotes mark") == [quote]
+        assert json.dumps(quote) in page.texts(".unrated")
+        assert (page.texts("[data-p], .doubtful"), "%" in page.text("#remarks")) == ([], False)
+
+    def test_an_unfinished_value_is_cut_and_a_shortened_one_is_closed(self, engine, visit):
+        page = visit(engine)
+        choose(page, "Quote")
+        page.fill("#max_tokens", "17")
+        page.fill("#on_length", "cut")
+        assert page.run() == "Cut"
+        assert page.texts("#remarks dt")[-1] == "/fault"
+        assert "Cut: the reply ended inside this value." in page.texts("#remarks dd")
+        assert "Closed" not in page.text("#card")
+        page.fill("#on_length", "close")
+        assert page.run() == "Closed early"
+        assert "Cut" not in page.text("#card")
+
+    def test_a_fault_has_one_cause_and_its_character_is_selected(self, engine, visit):
+        page = visit(engine)
+        for kind, before, place, after, cause in [
+            ("regex", "", "$", r"\d+", r"write \$ for a dollar sign"),
+            ("regex", "", "/", "^[a-z]{3}$/", "a slash is matched as text"),
+            ("regex", "", "r", r'"^\d{4}$"', "a string's prefix is matched as text"),
+            ("regex", r"^\d{3}$", " ", "", "a space follows the pattern's end"),
+            ("regex", "\n😀", "^", "a", "start of the text"),
+            ("regex", "", "\\", r"b\d{4}\b", "word boundaries cannot"),
+            ("grammar", "root ::= num\nnum ::= [", "9", "-0]+", "the range 9-0 is out of order"),
+            ("schema", "{", "'properties'", ": {}, 'type': 'object'}", "json.dumps"),
+            ("schema", '{"default": ', "None", "}", "json.dumps"),
+            ("schema", "", "print", "(Person.model_json_schema())", "json.dumps"),
+        ]:
+            assert page.run(kind, before + place + after) == "Refused"
+            assert page.selected() == (len(before), place)
+            assert cause in page.text("#cause")
+
+    def test_what_was_probably_meant_otherwise_gets_a_note(self, engine, visit):
+        page = visit(engine)
+        page.fill("#prompt", "Go.")
+        assert page.run("regex", "[[:digit:]]{3}") == "Valid"
+        assert page.text("#notes").startswith("the POSIX class [:digit:] is read as single characters at position 1")
+        assert (page.run("grammar", 'root ::= "a"\nroot ::= "b"'), page.text("#answer")) == ("Valid", "b")
+        assert page.text("#notes").startswith("the rule 'root' is defined again at line 2")
+
+    def test_an_example_clears_the_warning_that_the_model_cannot_see(self, engine, visit):
+        page = visit(engine)
+        give(page, "drop", {"a.png": saved(noise(0, (8, 8)))})
+        page.wait_for("#image-note", "This model cannot see images.")
+        choose(page, "Classify")
+        assert not page.text("#image-note")
 
 
 class TestReplies:
@@ -394,6 +479,38 @@ class TestImages:
         assert len(page.text("#curl")) < 1000
         expected = seeing.create(showing(picture, "What's 100%s?"), regex="yes|no").usage.prompt_tokens
         assert page.run_curl(tmp_path)["usage"]["prompt_tokens"] == expected
+
+    def test_an_example_sets_the_images_aside_with_the_draft(self, seeing, visit):
+        page = visit(seeing)
+        give(page, "drop", {"empty.png": b"", "a.png": saved(noise(0, (32, 32)))})
+        page.wait_for("#images", "a.png")
+        assert page.text("#image-note")
+        choose(page, "Find a date")
+        assert (page.texts("#images li"), page.text("#image-note"), "a.png" in page.text("#curl")) == ([], "", False)
+        assert page.run() == "Valid"
+        assert isinstance(page.requests()[-1]["messages"][0]["content"], str)
+        page.click("#restore")
+        assert (page.texts("#images .name"), "a.png" in page.text("#curl")) == (["a.png"], True)
+        assert "base64" not in page.script("return JSON.stringify(sessionStorage)")
+        page.click("#images button")
+        assert not page.texts("#images li")
+
+    def test_the_curl_command_names_only_files_that_exist(self, seeing, visit, tmp_path):
+        page = visit(seeing)
+        twice, one, other, pasted = (saved(noise(seed, (32, 32))) for seed in range(4))
+        (tmp_path / "twice.png").write_bytes(twice)
+        (tmp_path / "a.png").write_bytes(other)
+        for files in ({"twice.png": twice, "a.png": one}, {"twice.png": twice, "a.png": other}):
+            give(page, "drop", files)
+        give(page, "paste", {"image.png": pasted})
+        page.wait_for("#images", "image.png")
+        page.constrain("regex", "yes|no")
+        assert page.text("#curl").count("< 'twice.png'") == 2
+        body = subprocess.check_output(page.text("#curl").partition(" | curl ")[0], shell=True, cwd=tmp_path)
+        *images, _ = json.loads(body)["messages"][0]["content"]
+        sent = [base64.b64decode(image["image_url"]["url"].partition(";base64,")[2]) for image in images]
+        assert sent == [twice, one, twice, other, pasted]
+        assert page.run_curl(tmp_path)["choices"][0]["message"]["content"] in ("yes", "no")
 
     def test_a_bad_file_is_named(self, seeing, visit):
         page = visit(seeing)

@@ -11,9 +11,9 @@ let setAside = [];
 
 const draftOf = ({ prompt, kind, source }) => ({ prompt, kind, sources: { [kind]: source } });
 
-function isUsersOwn({ prompt, sources }) {
+function isUsersOwn({ prompt, images, sources }) {
   const isOwn = (text) => text && !EXAMPLES.some((example) => text === example.prompt || text === example.source);
-  return [prompt, ...Object.values(sources)].some(isOwn);
+  return images.length > 0 || [prompt, ...Object.values(sources)].some(isOwn);
 }
 
 function showExample(example) {
@@ -30,7 +30,9 @@ function restore() {
 function save() {
   $("restore").hidden = !setAside.length;
   try {
-    sessionStorage.setItem(STORAGE_KEY, JSON.stringify({ draft: readDraft(), settings: readSettings(), setAside }));
+    // Images would fill the storage.
+    const [draft, ...others] = [readDraft(), ...setAside].map((each) => ({ ...each, images: [] }));
+    sessionStorage.setItem(STORAGE_KEY, JSON.stringify({ draft, settings: readSettings(), setAside: others.filter(isUsersOwn) }));
   } catch {
     // Storage is full or switched off, and the page works without it.
   }

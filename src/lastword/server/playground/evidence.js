@@ -12,8 +12,9 @@ function percent(p) {
 }
 
 /** An overruled value's `p` is that of what the model wrote, so a high one is no comfort. */
-function levelOf({ p, overruled }) {
+function levelOf({ p, overruled, isCut }) {
   if (overruled) return "overruled";
+  if (isCut) return "doubtful";
   if (p === undefined) return "unrated";
   if (p >= SURE) return "sure";
   return p >= UNSURE ? "unsure" : "doubtful";
@@ -21,14 +22,14 @@ function levelOf({ p, overruled }) {
 
 const nameOf = ({ call, pointer }, calls) => [calls[call]?.name, pointer].filter(Boolean).join(" ") || "The answer";
 
-function remarksOn({ alternatives, overruled, closed, source, wanted, isAbsent }) {
+function remarksOn({ alternatives, overruled, closed, isCut, source, wanted, isAbsent }) {
   const odds = alternatives?.map(({ value, p }) => `${JSON.stringify(value)} ${percent(p)}`).join(", ");
   return [
     odds,
     wanted !== undefined && (wanted ? `The model wrote “${wanted}”.` : "The model wrote an empty text."),
     overruled && "Overruled: the constraint excludes what the model wrote, or that has several readings.",
     isAbsent && "Left out of the answer.",
-    closed && "Closed: it was written or cut to end the answer.",
+    closed && (isCut ? "Cut: the reply ended inside this value." : "Closed: it was written or shortened to end the answer."),
     source && "Quoted from the prompt.",
   ].filter(Boolean);
 }
@@ -85,9 +86,13 @@ export function clearEvidence() {
   showEvidence([], { content: "", calls: [] }, {});
 }
 
-export function showEvidence(reported, { content, calls }, form) {
-  const oddsOf = ({ p }) => (p === undefined ? "" : percent(p));
-  const fields = reported.map((field) => ({ ...field, name: nameOf(field, calls), odds: oddsOf(field), marks: [] }));
+export function showEvidence(reported, { content, calls, isCut }, form) {
+  const fields = reported.map((field) => {
+    // The API calls an unfinished value `closed` too, and gives it a `p` of 0 that is not the model's.
+    const isUnfinished = isCut && field.closed;
+    const odds = field.p === undefined || isUnfinished ? "" : percent(field.p);
+    return { ...field, name: nameOf(field, calls), isCut: isUnfinished, odds, marks: [] };
+  });
   const quotes = fields.filter(({ source }) => source?.message === (form.system ? 1 : 0));
   $("quotes").replaceChildren(element("div", quotes.length ? marked(form.prompt, quotes) : []));
   $("quoted").hidden = !quotes.length;

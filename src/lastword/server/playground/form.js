@@ -2,7 +2,7 @@
 
 import { $ } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
-import { images } from "./images.js";
+import { images, writeImages } from "./images.js";
 import { clearProblem } from "./problem.js";
 
 const SOURCE_NAMES = { schema: "JSON Schema", grammar: "GBNF grammar", regex: "Regular expression", tools: "Tools, as JSON" };
@@ -25,12 +25,13 @@ export function writeSettings(settings) {
 }
 
 /** A draft is what an example replaces. */
-export const readDraft = () => ({ prompt: $("prompt").value, kind: kinds.value, sources: { ...sources } });
+export const readDraft = () => ({ prompt: $("prompt").value, images, kind: kinds.value, sources: { ...sources } });
 
 export function writeDraft(draft) {
   $("prompt").value = draft.prompt;
   kinds.value = draft.kind;
   sources = { ...FIRST_SOURCES, ...draft.sources };
+  writeImages(draft.images ?? []);
   showKind();
 }
 
@@ -39,7 +40,10 @@ export function readForm() {
   return { ...readSettings(), prompt: $("prompt").value, images, kind: kinds.value, source, key: $("key").value.trim() };
 }
 
-export const isSameRequest = (one, other) => Object.keys(one).every((name) => name === "key" || one[name] === other[name]);
+export function isSameRequest(one, other) {
+  const hasSameImages = one.images.length === other.images.length && one.images.every((image, index) => image === other.images[index]);
+  return hasSameImages && Object.keys(one).every((name) => name === "key" || name === "images" || one[name] === other[name]);
+}
 
 function showKind() {
   const kind = kinds.value;

@@ -4,10 +4,15 @@ import { $, element } from "./dom.js";
 
 const THUMBNAIL_PIXELS = 128;
 
-/** Each has a `name` and the file's own bytes as a data `url`. The list is replaced, never changed. */
+/**
+ * Each has a unique `name`, its `fileName` unless it was pasted, its own bytes as a data `url`, and its `item` on the page.
+ * The list is replaced, never changed.
+ */
 export let images = [];
 /** Settles when every file given so far has been read. */
 export let imagesRead = Promise.resolve();
+/** A file that is still being read when its draft is replaced is dropped. */
+let numDrafts = 0;
 
 function dataUrlOf(file) {
   return new Promise((resolve) => {
@@ -29,7 +34,7 @@ async function thumbnailOf(file) {
   return canvas;
 }
 
-/** Every pasted image is called `image.png`, and errors and the curl command must tell them apart. */
+/** Every pasted image is called `image.png`, and errors must tell them apart. */
 function unusedName(wanted) {
   let name = wanted;
   for (let count = 2; images.some((image) => image.name === name); count++) {
@@ -40,32 +45,40 @@ function unusedName(wanted) {
 
 function replaceImages(next) {
   images = next;
+  $("images").replaceChildren(...images.map(({ item }) => item));
   $("images").dispatchEvent(new Event("input", { bubbles: true }));
 }
 
-async function add(file) {
+export function writeImages(next) {
+  numDrafts++;
+  $("image-note").textContent = "";
+  replaceImages(next);
+}
+
+async function add(file, isPasted, draft) {
   const [url, thumbnail] = await Promise.all([file.size ? dataUrlOf(file) : null, thumbnailOf(file)]);
+  if (draft !== numDrafts) return;
   if (!url) return $("image-note").append(`${file.name} is empty or cannot be read. `);
-  const image = { name: unusedName(file.name), url };
+  const image = { name: unusedName(file.name), fileName: isPasted ? null : file.name, url };
   const remove = element("button", "×", { type: "button", ariaLabel: `Remove ${image.name}` });
-  const item = element("li", [thumbnail, element("span", image.name, { className: "name", title: image.name }), remove]);
+  image.item = element("li", [thumbnail, element("span", image.name, { className: "name", title: image.name }), remove]);
   remove.onclick = () => {
-    item.remove();
+    $("image-note").textContent = "";
     replaceImages(images.filter((other) => other !== image));
     $("prompt").focus();
   };
-  $("images").append(item);
   replaceImages([...images, image]);
 }
 
 /** Takes files that are chosen, dropped or pasted, unless the model that `findModel` gives cannot see. */
 export function acceptImages(findModel) {
-  function accept(fileList) {
-    const files = [...fileList];
+  function accept(fileList, isPasted = false) {
+    const [files, draft] = [[...fileList], numDrafts];
     imagesRead = imagesRead.then(async () => {
       const isBlind = (await findModel())?.sees === false;
+      if (draft !== numDrafts) return;
       $("image-note").textContent = isBlind ? "This model cannot see images." : "";
-      if (!isBlind) for (const file of files) await add(file);
+      if (!isBlind) for (const file of files) await add(file, isPasted, draft);
     });
   }
   $("add-images").addEventListener("click", () => $("files").click());
@@ -87,6 +100,6 @@ export function acceptImages(findModel) {
     const isRichText = clipboard.getData("text/html") && clipboard.getData("text/plain");
     if (!clipboard.files.length || isRichText) return;
     event.preventDefault();
-    accept(clipboard.files);
+    accept(clipboard.files, true);
   });
 }

@@ -4,6 +4,7 @@ const TOKEN = /"(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|[“”„‘’][^“”‘’"\
 const NUMBER_OR_WORD = /^(true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?)$/;
 const STRING_PIECE = /\\(?:["\\/bfnrt]|u[\da-fA-F]{4})|(\\.)|([\0-\x1f])/gu;
 const PYTHON_WORDS = new Map([["True", "true"], ["False", "false"], ["None", "null"]]);
+const PYTHON_HINT = "In Python, print it with json.dumps(…).";
 const MOST_NESTING = 500;
 
 class Fault extends Error {
@@ -15,7 +16,7 @@ class Fault extends Error {
 
 /** Why a token cannot be where `wanted` belongs, in terms of the habit that probably put it there. */
 function causeOf({ text }, wanted) {
-  if (text.startsWith("'")) return "JSON takes double quotes, not single ones.";
+  if (text.startsWith("'")) return `JSON takes double quotes, not single ones. ${PYTHON_HINT}`;
   if (/^[“”„‘’]/.test(text)) return 'JSON takes straight quotes ("), not curly ones.';
   if (/^(\/[/*]|#)/.test(text)) return "JSON has no comments.";
   if (text.startsWith("`")) return "JSON has no backticks.";
@@ -64,10 +65,16 @@ class Reader {
     const first = this.#take();
     if (first.text === "{" || first.text === "[") this.#members(first, pointer);
     else if (first.text.startsWith('"')) checkString(first);
-    else if (PYTHON_WORDS.has(first.text)) throw new Fault(`JSON spells this ${PYTHON_WORDS.get(first.text)}.`, first);
+    else if (PYTHON_WORDS.has(first.text)) throw new Fault(`JSON spells this ${PYTHON_WORDS.get(first.text)}. ${PYTHON_HINT}`, first);
+    else if (this.#startsCode(first)) throw new Fault(`This is code, and its output belongs here. ${PYTHON_HINT}`, first);
     else if (!NUMBER_OR_WORD.test(first.text)) throw new Fault(causeOf(first, "A JSON value"), first);
     const last = this.#tokens[this.#next - 1];
     this.spans.set(pointer, [first.start, last.start + last.text.length]);
+  }
+
+  #startsCode({ text }) {
+    if (!/^[\p{L}_]/u.test(text) || NUMBER_OR_WORD.test(text)) return false;
+    return ["class", "from", "import"].includes(text) || ["(", "="].includes(this.#tokens[this.#next]?.text);
   }
 
   #members(bracket, pointer) {

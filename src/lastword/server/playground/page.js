@@ -8,7 +8,7 @@ import { findModel, model, refreshModel } from "./model.js";
 import { placeOf } from "./places.js";
 import { clearProblem, faultOf, showProblem } from "./problem.js";
 import { Reply } from "./reply.js";
-import { curlOf, streamingBodyOf } from "./request.js";
+import { curlOf, hasOwnFile, streamingBodyOf } from "./request.js";
 import { chat, LostConnection, Refusal } from "./server.js";
 import { explainRefusal, inFormWords } from "./wording.js";
 
@@ -22,7 +22,7 @@ function showChanges() {
   const form = readForm();
   $("stale").hidden = !asked || isSameRequest(asked, form);
   $("curl").textContent = curlOf(form, model);
-  $("curl-files").hidden = !form.images.length;
+  $("curl-files").hidden = !form.images.some((image) => hasOwnFile(image, form.images));
   $("copy").textContent = "Copy";
 }
 

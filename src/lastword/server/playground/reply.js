@@ -2,7 +2,7 @@
 
 import { $, element, number, showStatus } from "./dom.js";
 import { clearEvidence, showEvidence } from "./evidence.js";
-import { notesOn, verdictOn } from "./wording.js";
+import { isCut, notesOn, verdictOn } from "./wording.js";
 
 const duration = (ms) => (ms < 1000 ? `${number(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 
@@ -73,7 +73,7 @@ export class Reply {
     $("reasoning").dataset.empty = hasAnswer ? "The model answered without reasoning." : "There is none.";
     $("notes").replaceChildren(...notesOn(ending, this.#form).map((note) => element("li", note)));
     this.#showFigures(ending);
-    showEvidence(ending.lastword.fields ?? [], this.#answer, this.#form);
+    showEvidence(ending.lastword.fields ?? [], { ...this.#answer, isCut: isCut(ending) }, this.#form);
   }
 
   #showFigures({ timings, usage }) {

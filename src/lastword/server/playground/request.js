@@ -49,7 +49,11 @@ export function streamingBodyOf(form, model) {
   return bodyOf(form, model, imageUrls, { stream: true, stream_options: { include_usage: true }, trace: true });
 }
 
-/** The key is left out, since commands get shared. Images are read from files, since no argument could hold one. */
+/** Whether its name finds this image in a folder. A pasted one has no file, and two files cannot share a name there. */
+export const hasOwnFile = ({ fileName, url }, images) =>
+  fileName !== null && images.every((other) => other.fileName !== fileName || other.url === url);
+
+/** The key is left out, since commands get shared. Images go through a pipe, since no program's argument could hold one. */
 export function curlOf(form, model) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const imageUrls = form.images.map(({ url }) => url.slice(0, url.indexOf(",") + 1) + IMAGE_GAP);
@@ -61,6 +65,8 @@ export function curlOf(form, model) {
     rest.length ? "-d @-" : `-d ${first}`,
   ].join(" \\\n  ");
   if (!rest.length) return curl;
-  const steps = form.images.map(({ name }, index) => `base64 < ${quoted(name)} | tr -d '\\n'\nprintf %s ${rest[index]}`);
+  const bytesOf = (image) =>
+    hasOwnFile(image, form.images) ? `base64 < ${quoted(image.fileName)} | tr -d '\\n'` : `printf %s '${image.url.split(",").at(-1)}'`;
+  const steps = form.images.map((image, index) => `${bytesOf(image)}\nprintf %s ${rest[index]}`);
   return `{\nprintf %s ${first}\n${steps.join("\n")}\n} | ${curl}`;
 }

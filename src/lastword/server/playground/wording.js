@@ -39,12 +39,14 @@ function whyShortened({ usage, lastword }, form, model) {
   return form.max_tokens ? "The token limit came" : "The server's token limit came";
 }
 
+export const isCut = ({ reason, lastword }) => reason === "length" && !lastword.answer_closed;
+
 /** The tone, the verdict and its detail. The server says `stop` or `tool_calls` only of a reply that it found valid. */
 export function verdictOn(ending, form, model) {
   if (ending.lastword.answer_closed) {
     return ["warn", "Closed early", `${whyShortened(ending, form, model)}, so the answer was brought to a valid end.`];
   }
-  if (ending.reason === "length") {
+  if (isCut(ending)) {
     const unanswered = ending.hasReasoning ? "during the reasoning, so there is no answer" : "before the answer began";
     return ["bad", "Cut", `${whyShortened(ending, form, model)} ${ending.hasAnswer ? "before the answer's end" : unanswered}.`];
   }
