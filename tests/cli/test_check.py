@@ -8,7 +8,10 @@ from lastword.core.errors import SetupError
 
 POST = {
     "type": "object",
-    "properties": {"id": {"type": "integer", "minimum": 1}, "tags": {"items": {"type": "string"}, "uniqueItems": True}},
+    "properties": {
+        "id": {"type": "integer", "minimum": 1},
+        "tags": {"type": "array", "items": {"type": "string"}, "uniqueItems": True},
+    },
     "required": ["id"],
 }
 

@@ -64,7 +64,9 @@ def _enforcement(schema: Schema) -> Iterator[str]:
     held -= {guard.keyword for guard in compiled.guards}
     yield f"held by the grammar: {', '.join(sorted(held)) or 'JSON syntax'}"
     yield from (f"held by a guard: {guard.keyword} at {guard.pointer}" for guard in sorted(compiled.guards))
-    if not compiled.guards:
+    if compiled.may_repeat_keys:
+        yield "held by a guard: no key comes twice"
+    elif not compiled.guards:
         yield "needs no guard"
     yield from (f"note: {note}" for note in schema.notes)
     shortest = Walker(_FUEL).shortest(compiled.expr)

@@ -49,6 +49,12 @@ class Markup(NamedTuple):
 _JSON = Markup()
 
 
+def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("an object has a key twice")
+    return members
+
+
 @dataclass(frozen=True)
 class Document:
     """The schema of the answer, or of one tool's arguments."""
@@ -79,7 +85,7 @@ class Document:
     def fault(self, text: str) -> str | None:
         try:
             with quoting(self._quotes):
-                failure = next(self.schema.failures(json.loads(text)), None)
+                failure = next(self.schema.failures(json.loads(text, object_pairs_hook=_with_unique_keys)), None)
         except (ValueError, RecursionError) as error:
             return f"{self.field}: the text cannot be read as JSON: {error}"
         return f"{self.field}: {failure}" if failure else None
@@ -140,7 +146,7 @@ class Plan:
 
     @cached_property
     def guarded(self) -> bool:
-        return any(document.compiled.guards for document in self.documents())
+        return any(document.compiled.is_guarded for document in self.documents())
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

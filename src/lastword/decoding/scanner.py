@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from lastword.constraints.plan import Document
-from lastword.schema.places import REPEATED_KEYS, Place
+from lastword.schema.places import Place
 
 Path = tuple[str | int, ...]
 _IN_STRING = re.compile(r'[^"\\]*+(?:\\.[^"\\]*+)*+', re.DOTALL)
@@ -129,7 +129,7 @@ class Scanner:
             return
         parent = self.open[-1]
         parent.key = key = json.loads(self.text[self._key_start : self._at + 1], strict=False)
-        if _is_guarded(parent, REPEATED_KEYS) and self._is_repeat(parent, key, self._key_start, self._at + 1):
+        if self.document.compiled.may_repeat_keys and self._is_repeat(parent, key, self._key_start, self._at + 1):
             closed.append(Closed(parent.path, repeated_key=self._key_start))
 
     def _is_repeat(self, parent: Value, meaning: str, start: int, end: int) -> bool:

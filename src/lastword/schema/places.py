@@ -9,8 +9,6 @@ from typing import NamedTuple
 from lastword.schema import quotes
 from lastword.schema.shapes import FALSE, NULL, NUMBERS, TRUE, Guard, Scalar, Shape, admits
 
-REPEATED_KEYS = "properties"
-"""The keyword of the guard on an object with too many optional keys for the grammar to allow each only once."""
 MOMENT_FORMATS = frozenset(("date", "time", "date-time"))
 
 
@@ -23,6 +21,8 @@ class Place:
     others: set[Place] = field(default_factory=set)
     branches: bool = False
     """Whether it has several shapes of one kind, so that a child is only known to be right once it is whole."""
+    may_repeat_keys: bool = False
+    """Whether the grammar lets a key come twice: it has unlisted keys, or too many listed ones to tell apart."""
     watched: bool = False
     """Whether there is a guard here or further in."""
     shapes: Sequence[Shape] = ()

@@ -16,7 +16,7 @@ from lastword.schema import lists, quotes, strings
 from lastword.schema.conflicts import Conflicts
 from lastword.schema.numbers import numbers, spelled
 from lastword.schema.outline import abridged
-from lastword.schema.places import REPEATED_KEYS, Place, Values, has_quote_keyword, mark_watched, within_reach
+from lastword.schema.places import Place, Values, has_quote_keyword, mark_watched, within_reach
 from lastword.schema.rewrites import Aim, Rewriter
 from lastword.schema.shapes import FALSE, NOTHING, NULL, NUMBERS, TRUE, Guard, Scalar, Shape, Span, Terms, admits
 from lastword.schema.source import Schema, SchemaError
@@ -44,6 +44,11 @@ class Compiled(NamedTuple):
     """The places that may hold one."""
     reads_valid_values: bool = False
     """Whether some place has a typed quote, or takes a number as well as any text."""
+    may_repeat_keys: bool = False
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.guards) or self.may_repeat_keys
 
 
 class Member(NamedTuple):
@@ -78,7 +83,8 @@ def compile_schema(
             values = {place: Values(tuple(place.shapes)) for place in writer.places.values()}
             quotes = tuple(place for place, each in values.items() if each.has_text_quotes or each.is_typed_quote)
             reads = any(each.is_typed_quote or each.is_number_or_text for each in values.values())
-            return Compiled(expr, writer.place((schema.root,)), guards, quotes, reads)
+            repeats = any(place.may_repeat_keys for place in writer.places.values())
+            return Compiled(expr, writer.place((schema.root,)), guards, quotes, reads, repeats)
     raise _conflicts(schema, syntax, endless).refusal()
 
 
@@ -303,6 +309,7 @@ class Writer:
             if needed:
                 place.guards.add(Guard(shape.pointer, keyword))
 
+        place.may_repeat_keys |= extra is not NEVER
         guard("minProperties", has_minimum and extra is not NEVER)  # A grammar cannot see that a key comes twice.
         if not optional and not (any_order and fits_bits):
             owed = max(least - required, 0)
@@ -321,7 +328,7 @@ class Writer:
         guard("maxProperties", most is not None)
         if fits_bits:
             return lists.each_once(named, extra, separator, any_order, g.AnyOrder.UNCOUNTED)
-        guard(REPEATED_KEYS, True)
+        place.may_repeat_keys = True
         return lists.late_optionals(named, extra, separator)
 
     def _members(self, shape: Shape, place: Place) -> Iterator[Member]:

@@ -5,9 +5,10 @@ import json
 import jsonschema
 import openai
 import pytest
+from support import wanting
 from support.ggufs import random_model
 from support.servers import closed, serving, tool
-from support.tabled_models import tabled
+from support.tabled_models import chain, tabled
 
 from lastword.decoding.rules import guards
 
@@ -127,6 +128,38 @@ def test_a_begun_answer_in_another_order_gets_no_unlisted_key(serve, tmp_path, b
     messages = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": begun}]
     written = list(valid(serve(tabled(tmp_path, wishes)[0]).plain(messages, json_schema=schema), schema))
     assert [key for key in written if key != "extra" or "own" not in keys] == keys
+
+
+def keys_of(text):
+    """Those of each object, with their repeats."""
+    found = []
+    json.loads(text, object_pairs_hook=lambda pairs: found.append([key for key, _ in pairs]))
+    return found
+
+
+@pytest.mark.parametrize("again", ['"pear"', '"\\u0070ear"'])
+def test_a_maps_key_is_not_written_twice(serve, tmp_path, again):
+    table = chain('{"pear": 1', ",") | {",": {f" {again}: 2": 0.6, ' "plum": 3': 0.3}}
+    table |= {f" {again}: 2": {"}": 1}, ' "plum": 3': {"}": 1}}
+    server = serve(tabled(tmp_path, table)[0])
+    for schema in ({"type": "object", "additionalProperties": {"type": "integer"}}, {}):
+        assert server.ask(json_schema=schema).content == '{"pear": 1, "plum": 3}'
+
+
+@pytest.mark.parametrize("family", ["plain", "qwen3", "qwen3.5", "lfm2.5", "gemma4"])
+def test_a_random_model_repeats_no_key_of_a_few(serve, tmp_path, family):
+    server = serve(random_model(tmp_path, "llama", family))
+    few = {"type": "object", "propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"type": "boolean"}}
+    schema = few | {"additionalProperties": few}
+    fields = wanting.wish(family, schema) | ({} if family == "plain" else {"tool_choice": "required"})
+    bias = [[token, -30] for token, piece in enumerate(server.service.vocabulary.pieces) if {*piece} & {*b"})/ \t\r"}]
+    found = []
+    for seed in range(6):
+        limit = {"max_tokens": 70, "on_length": "close"} if seed % 2 else {"max_tokens": 900}
+        reply = server.ask(seed=seed, temperature=1, logit_bias=bias, **limit, **fields)
+        found += keys_of(reply.calls[0][1] if reply.calls else reply.content)
+    assert {len(keys) - len(set(keys)) for keys in found} == {0}
+    assert max(map(len, found)) == 2
 
 
 def test_every_limit_that_can_hold_a_document_gets_a_valid_one(noisy):

@@ -82,7 +82,7 @@ class Guards(Rule):
     @property
     def hold(self) -> int | None:
         transcript, scanner = self._transcript, self._transcript.scanner
-        is_guarded = transcript.in_data and scanner and scanner.document.compiled.guards
+        is_guarded = transcript.in_data and scanner and scanner.document.compiled.is_guarded
         return self.settled if is_guarded or self.settled < len(transcript) else None
 
     def banned(self) -> Collection[int]:
@@ -114,11 +114,10 @@ class Guards(Rule):
 
     def _settle(self) -> None:
         steps, scanner = self._transcript.steps, self._transcript.scanner
-        if scanner is None or not scanner.document.compiled.guards:
+        if scanner is None or not scanner.document.compiled.is_guarded:
             self.settled = len(steps)
         elif scanner.text:
-            start = scanner.doubt_starts()
-            self.settled = self._step_of(scanner, len(scanner.text) if start is None else start)
+            self.settled = self._step_of(scanner, _unsettled_from(scanner))
         elif steps and self._transcript.parser.in_reasoning:
             self.settled = len(steps)
 
@@ -206,6 +205,22 @@ class Guards(Rule):
             cause = self._last_cause or "the grammar allows no token here"
             raise ConstraintError(f"{cause} (no valid choice was found in {self._all_tries - 1} tries)")
         return index
+
+
+def _unsettled_from(scanner: Scanner) -> int:
+    """A key may turn out to be a repeat. If no other key is left, its comma has to go too."""
+    if (start := scanner.doubt_starts()) is not None:
+        return start
+    value = scanner.open[-1] if scanner.open else None
+    if (
+        value
+        and value.closer == "}"
+        and value.key is None
+        and value.count
+        and scanner.document.compiled.may_repeat_keys
+    ):
+        return scanner.member_start
+    return len(scanner.text)
 
 
 def _is_a_choice(step: Step) -> bool:
