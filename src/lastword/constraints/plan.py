@@ -103,6 +103,8 @@ class Plan:
     tools: Mapping[str, Document]
     constrains_answer: bool
     must_call: bool
+    grammar_notes: tuple[str, ...] = ()
+    """On the client's GBNF or regex."""
     prospects: Prospects | None = None
     """Set for one request, if it has quotes."""
     left_out: tuple[str, ...] = ()
@@ -152,7 +154,7 @@ class Plan:
     def notes(self) -> tuple[str, ...]:
         own = (f"{document.field}: {note}" for document in self.documents() for note in document.schema.notes)
         cause = f"it is left out of this turn, since no span of the messages fits an {KEYWORD} that it needs"
-        return *own, *(f"{field}: {cause}" for field in self.left_out)
+        return *self.grammar_notes, *own, *(f"{field}: {cause}" for field in self.left_out)
 
     @cached_property
     def fewest_tokens(self) -> int:

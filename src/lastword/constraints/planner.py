@@ -21,14 +21,14 @@ from lastword.core.errors import RequestError, in_tool
 from lastword.core.quotes import Quotable
 from lastword.core.request import Gbnf, JsonSchema, Lark, Options, Regex, Request, Tool
 from lastword.grammar import expr as g
-from lastword.grammar.expr import Expr, GrammarError
+from lastword.grammar.expr import GrammarError
 from lastword.grammar.lark import to_lark
 from lastword.grammar.lark_source import read_lark
 from lastword.grammar.lexing import cut_into_lexemes
 from lastword.grammar.limits import SECONDS
 from lastword.grammar.matching import new_matcher
-from lastword.grammar.regex import read_regex
-from lastword.grammar.walk import Walker
+from lastword.grammar.scanning import Reading
+from lastword.grammar.whole_regex import read_whole_regex
 from lastword.schema.keywords import ASSERTIONS
 from lastword.schema.source import MAX_DEPTH, Schema
 from lastword.schema.syntax import FREE, json_syntax
@@ -137,6 +137,7 @@ class Planner:
             ban_calls=bool(request.tools) and not tools,
         )
         constraint, document, whole_turn = request.constraint, None, None
+        notes: tuple[str, ...] = ()
         with blaming(constraint.field if constraint else "tools"):
             match constraint:
                 case JsonSchema():
@@ -144,12 +145,13 @@ class Planner:
                     spelling = json_syntax(options.json_whitespace, document.schema.document)
                     wishes = replace(wishes, answer=document.compiled.expr, spelling=spelling)
                 case Regex(pattern):
-                    wishes = replace(wishes, answer=g.lexeme(_pattern(pattern)))
+                    language, notes = read_whole_regex(pattern)
+                    wishes = replace(wishes, answer=g.lexeme(language))
                 case Lark(source):
                     wishes = replace(wishes, answer=cut_into_lexemes(read_lark(source)))
                 case Gbnf():
                     grammar = read_client_grammar(constraint, self._prompter, format)
-                    whole_turn = grammar.expr if grammar.whole_turn else None
+                    whole_turn, notes = grammar.expr if grammar.whole_turn else None, grammar.notes
                     wishes = replace(wishes, answer=None if grammar.whole_turn else grammar.expr)
             graph = lay_out(format, self._vocabulary.marked, start, wishes)
             give_way()
@@ -162,7 +164,8 @@ class Planner:
             lark = to_lark(expr)
             documents = {name: document for name, (_, document) in tools.items()}
             matcher = new_matcher(self._guide, lark)
-            return Plan(graph, expr, lark, matcher, self._vocabulary, document, documents, bool(constraint), must_call)
+            plan = Plan(graph, expr, lark, matcher, self._vocabulary, document, documents, bool(constraint), must_call)
+            return replace(plan, grammar_notes=tuple(f"{constraint.field}: {note}" for note in notes if constraint))
 
     def _document(self, wish: JsonSchema, options: Options, any_order: bool, unquotable: Unquotable) -> Document:
         def make() -> Document:
@@ -182,7 +185,9 @@ class Planner:
             if options.extra_keys == "omit" and _takes_nothing(schema.document):
                 schema = Schema(schema.document | {"additionalProperties": False})
             spelling = json_syntax(options.json_whitespace, schema.document)
-            text, omit = _language(tool.grammar) if tool.grammar else None, options.extra_keys == "omit"
+            text, notes = _language(tool.grammar) if tool.grammar else (None, ())
+            schema.notes += notes
+            omit = options.extra_keys == "omit"
             signature, compiled = compile_arguments(schema, calls, self._vocabulary.marked, FREE, omit, text)
             markup_levels = {"tagged": 1, "elements": MAX_DEPTH}.get(calls.encoding, 0)
             markup = self._markup(calls, markup_levels)
@@ -253,17 +258,8 @@ def _takes_nothing(parameters: Any) -> bool:
     return ASSERTIONS.intersection(parameters) <= {"type", "properties", "required"}
 
 
-def _pattern(source: str) -> Expr:
-    language, exact = read_regex(source, anchored=True)
-    if not exact:
-        raise GrammarError("back-references, lookbehind and word boundaries cannot be enforced here")
-    if Walker(seconds=SECONDS).shortest(language) is None:
-        raise GrammarError("it matches no text")
-    return language
-
-
-def _language(grammar: Regex | Lark) -> Expr:
-    return _pattern(grammar.pattern) if isinstance(grammar, Regex) else read_lark(grammar.source)
+def _language(grammar: Regex | Lark) -> Reading:
+    return read_whole_regex(grammar.pattern) if isinstance(grammar, Regex) else Reading(read_lark(grammar.source), ())
 
 
 def _callable(request: Request) -> list[Tool]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lastword.grammar.limits import GrammarError
 from lastword.grammar.suggestions import did_you_mean, nearest
+from lastword.grammar.whole_regex import why_no_text
 from lastword.schema import keywords, quotes
 from lastword.schema.outline import abridged, pointer_to, quoted
 from lastword.schema.rewrites import Rewriter
@@ -164,6 +165,8 @@ def _among(core: list[_Clause]) -> Conflict:
 
 def _advice(core: list[_Clause]) -> str:
     given = {clause.keyword: clause.term.schema[clause.keyword] for clause in core if clause.keyword}
+    if "pattern" in given and (cause := why_no_text(given["pattern"], anchored=False)):
+        return f"; {cause}"
     if given.keys() != {"type", "enum"}:
         return ""
     if given["type"] == "array":

@@ -21,7 +21,7 @@ from lastword.grammar.suggestions import did_you_mean, nearest
 from lastword.schema import quotes
 from lastword.schema.openapi import in_standard_form
 from lastword.schema.outline import TYPE_NAMES, abridged, pointer_to
-from lastword.schema.patterns import strict, unrolled_size, with_strict_patterns
+from lastword.schema.patterns import notes_on_patterns, strict, unrolled_size, with_strict_patterns
 from lastword.schema.references import locate_dangling, redirected
 from lastword.schema.slips import without_slips
 from lastword.schema.unknown import notes_on_keywords, why_no_schema
@@ -121,7 +121,7 @@ class Schema:
         _check_patterns(patterns)
         self._terms: dict[Hashable, Term] = {}
         self.document, document, self.draft, self.validator, notes = _read(document, patterns)
-        self.notes += notes
+        self.notes += [*notes, *notes_on_patterns(patterns)]
         self.notes += notes_on_keywords(self.document, self.draft)
         self._references = _DRAFTS[self.draft].references
         resource = self._references.create_resource(document)
