@@ -61,6 +61,11 @@ CHAT = Dialect("/v1/chat/completions", _messages, _bare, _choices)
 DIALECTS = (
     CHAT,
     Dialect("/v1/completions", lambda prompt: {"prompt": prompt}, _bare, _choices),
-    Dialect("/v1/responses", lambda prompt: {"input": prompt}, lambda schema: {"text": _format(schema)}, _response),
+    Dialect(
+        "/v1/responses",
+        lambda prompt: {"input": prompt, "store": False},
+        lambda schema: {"text": _format(schema)},
+        _response,
+    ),
     Dialect("/v1/messages", _messages, lambda schema: {"output_config": _format(schema)}, _message),
 )

@@ -114,7 +114,7 @@ def test_a_tools_result_may_hold_images_in_every_dialect(server, prompts):
 )
 def test_a_tools_image_that_cannot_be_shown_becomes_a_notice(server, prompts, bad, cause):
     for [note] in notes_on_tool_results(server, bad, PICTURE):
-        assert f"[1]: the image was left out of a tool's result, because {cause}" in note
+        assert f"[1]: the image was left out, because {cause}" in note
     for prompt in prompts:
         assert f"image left out]\n{MEDIA_MARKER}\n</tool_response>" in prompt.text
         assert len(prompt.spans) == 1

@@ -31,8 +31,6 @@ class Image:
     """A text is a URL or base64. Only the operator and the Python API can give a path."""
     field: str = "images"
     """Where the client put it, for error messages."""
-    stand_in: str | None = None
-    """Replaces the usual notice, if it is a tool's image that cannot be shown."""
     mark: str = dataclasses.field(default_factory=lambda: f"{_STEM}{next(_numbers)}q")
     """Holds its place in a text. It survives any template, and no client can spell it."""
 

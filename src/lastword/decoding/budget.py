@@ -6,7 +6,7 @@ from lastword.base.symbols import pieces
 from lastword.constraints.plan import Plan
 from lastword.core.request import Options
 from lastword.turn.layout import call_triggers
-from lastword.turn.prompt.prompts import Prompter, thinking_switch
+from lastword.turn.prompt.prompts import Prompter
 
 ANSWER_SHARE = 4
 ANSWER_AT_MOST = 2048
@@ -17,11 +17,7 @@ class Budget:
     def __init__(self, prompter: Prompter, plan: Plan, options: Options, limit: int) -> None:
         format, vocabulary = prompter.format, prompter.vocabulary
         assert format.reasoning
-        self._most = (
-            0
-            if thinking_switch(options) is False and not prompter.probes.has_switch
-            else options.reasoning_budget_tokens
-        )
+        self._most = 0 if options.thinks is False else options.reasoning_budget_tokens
         close, gap = vocabulary.marked(format.reasoning.close), vocabulary.marked(format.reasoning.gap)
         onward = close + gap + ("" if plan.tools else vocabulary.marked(format.answer.open[0]))
         endings = (options.reasoning_budget_message + onward, onward, close.lstrip())

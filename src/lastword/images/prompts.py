@@ -1,6 +1,7 @@
 """Put the cells of a request's images into its prompt.
 
-An agent sends its history again on each turn, so a tool's image that cannot be shown is left out. Any other is refused.
+An agent sends its history again on each turn, so an image that cannot be shown is left out if it is a tool's, or has had
+its reply. Any other is refused.
 """
 
 from __future__ import annotations
@@ -28,11 +29,14 @@ Layout = Sequence[int | Span]
 class _LeftOut:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self.of_tools = {image: None for each in request.messages if each.role == "tool" for image in each.images}
+        messages = request.messages
+        last_reply = max((index for index, each in enumerate(messages[:-1]) if each.role == "assistant"), default=0)
+        history = (each for index, each in enumerate(messages) if index < last_reply or each.role == "tool")
+        self.optional = {image: None for each in history for image in each.images}
         self.causes: dict[Image, str] = {}
 
     def add(self, image: Image, cause: str) -> None:
-        if image not in self.of_tools:
+        if image not in self.optional:
             raise RequestError(f"{image.field}: {cause}") from None
         self.causes[image] = cause
 
@@ -43,14 +47,14 @@ class _LeftOut:
         prompt = render(replace(self._request, messages=tuple(map(self._with_notices, self._request.messages))))
         first, cause = next(iter(self.causes.items()))
         more = f", as were {len(self.causes) - 1} more" if len(self.causes) > 1 else ""
-        note = f"{first.field}: the image was left out of a tool's result{more}, because {cause}"
+        note = f"{first.field}: the image was left out{more}, because {cause}"
         return replace(prompt, notes=(note, *prompt.notes))
 
     def _with_notices(self, message: Message) -> Message:
-        if not (notices := {image.mark: image.stand_in or _NOTICE for image in message.images if image in self.causes}):
+        if not (marks := {image.mark for image in message.images if image in self.causes}):
             return message
-        content = MARK.sub(lambda mark: f"\n{notices[mark[0]]}\n" if mark[0] in notices else mark[0], message.content)
-        kept = tuple(image for image in message.images if image.mark not in notices)
+        content = MARK.sub(lambda mark: f"\n{_NOTICE}\n" if mark[0] in marks else mark[0], message.content)
+        kept = tuple(image for image in message.images if image.mark not in marks)
         return replace(message, content=content.strip("\n"), images=kept)
 
 
@@ -65,9 +69,9 @@ def with_images(
     request: Request, render: Render, vision: Vision, access: MediaAccess, context_size: int, owner: bytes | None
 ) -> Prompt:
     left_out, images, caller = _LeftOut(request), request.images, current_caller()
-    if (excess := len(images) - MOST_IMAGES) > 0:  # The oldest images of tools go first.
-        others = (image for image in images[MOST_IMAGES:] if image not in left_out.of_tools)
-        for image in [*left_out.of_tools, *others][:excess]:
+    if (excess := len(images) - MOST_IMAGES) > 0:  # The oldest go first.
+        others = (image for image in images[MOST_IMAGES:] if image not in left_out.optional)
+        for image in [*left_out.optional, *others][:excess]:
             left_out.add(image, f"a request may have at most {MOST_IMAGES} images")
     prompt = left_out.prompt(render)
     if not prompt.places:

@@ -13,7 +13,7 @@ from lastword.core.request import Call, LeftOut, Message, Request, Role
 from lastword.wire.fates import Fate, fate_of
 from lastword.wire.fields import GenerationFields, NumTopLogprobs
 from lastword.wire.many import Many
-from lastword.wire.parts import MessageReader, Parts, thought_in, with_optional_past_images
+from lastword.wire.parts import MessageReader, Parts, thought_in
 from lastword.wire.thinking import ThinkingFields
 from lastword.wire.tool_definitions import ChatTools
 from lastword.wire.tools import INPUT, AnyToolChoice, ToolChoice, offers, past_call, with_tools
@@ -98,7 +98,7 @@ class ChatBody(GenerationFields, ThinkingFields):
         if self.functions:
             raise RequestError("functions: this field is obsolete; send tools")
         request = Request(
-            messages=with_optional_past_images([each.message(index) for index, each in enumerate(self.messages)]),
+            messages=tuple(each.message(index) for index, each in enumerate(self.messages)),
             constraint=self.constraint(),
             parallel_calls=self.parallel_tool_calls,
             stop=tuple(self.stop),

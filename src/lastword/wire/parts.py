@@ -107,10 +107,6 @@ Source.model_rebuild()
 Part.model_rebuild()
 
 
-def _stand_in(kind: str) -> str:
-    return f"[{kind[:40]} left out]"
-
-
 @dataclass
 class _Draft:
     role: Role
@@ -177,7 +173,7 @@ class MessageReader:
                 draft.shown += [part.title, part.source] if isinstance(part.source, str) else []
                 self._add_all(draft, inner, f"{field}.content")
             case Fate.IMAGE if not is_reply and (source := part.image_source()) is not None:
-                draft.shown.append(Image(source, field, _stand_in(part.type) if draft.role == "tool" else None))
+                draft.shown.append(Image(source, field))
             case Fate.REASONING if is_reply:
                 draft.thoughts.append(part.text)
             case Fate.CALL if is_reply and part.type == "tool_use":
@@ -191,7 +187,7 @@ class MessageReader:
             case _:
                 draft.left_out.append(LeftOut(field, part.type))
                 if not is_reply:  # The model would imitate a stand-in in its own replies.
-                    draft.shown.append(_stand_in(part.type))
+                    draft.shown.append(f"[{part.type[:40]} left out]")
 
     def _add_result(self, draft: _Draft, part: Part, field: str) -> None:
         if not self._splits_results or draft.role == "tool":
@@ -201,14 +197,3 @@ class MessageReader:
         self.results.append(
             replace(result, content="Error: " * part.is_error + result.content, call_id=part.tool_use_id)
         )
-
-
-def with_optional_past_images(messages: Sequence[Message]) -> tuple[Message, ...]:
-    """An image that has had its reply is history, so it no longer refuses a request to a model that cannot see it."""
-    last_reply = max((index for index, each in enumerate(messages[:-1]) if each.role == "assistant"), default=0)
-
-    def optional(message: Message) -> Message:
-        images = (replace(image, stand_in=image.stand_in or _stand_in("image")) for image in message.images)
-        return replace(message, images=tuple(images))
-
-    return (*(optional(each) if each.images else each for each in messages[:last_reply]), *messages[last_reply:])

@@ -166,7 +166,7 @@ def test_a_picture_in_a_result_does_not_end_the_conversation(talker):
     with watching_prompts(talker) as prompts:
         ending = events(talker.http.post("/v1/messages", json=as_claude_code(1, use, result)))[-2]
     assert "The tool moon can now be called.\n[image left out]" in prompts[0]
-    assert any("content[1]: the image was left out of a tool's result" in note for note in ending["lastword"]["notes"])
+    assert any("content[1]: the image was left out" in note for note in ending["lastword"]["notes"])
 
 
 def test_a_system_message_changes_the_tools(talker):

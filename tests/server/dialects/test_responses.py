@@ -128,7 +128,7 @@ def test_a_request_in_the_shape_that_codex_sends(talker):
     with watching_prompts(talker) as prompts:
         response = events(talker.http.post("/v1/responses", json=body))[-1]["response"]
     assert response["output"][-1]["content"][0]["text"] == ANSWER
-    assert in_order(prompts[0], "Write code.", "Permissions.", "Things overhead.", "Tides?", "[input_image left out]")
+    assert in_order(prompts[0], "Write code.", "Permissions.", "Things overhead.", "Tides?", "[image left out]")
     assert prompts[0].count('"name": "sky__moon"') == 2
     assert [note.partition(":")[0] for note in response["lastword"]["notes"]] == [
         *("tools[2]", "input[5].output[0]", "model")

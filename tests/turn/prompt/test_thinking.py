@@ -41,8 +41,6 @@ def test_every_effort_and_switch(name):
     assert prompt_of(prompter, reasoning_effort="none") == off
     if FACTS[name]["reasoning_open"]:
         assert on.start in OPEN
-        # Without a switch, the budget closes the reasoning.
-        assert not prompter.probes.has_switch or (off.start is not Start.REASONING and off.text != on.text)
 
 
 @pytest.mark.usefixtures("data")

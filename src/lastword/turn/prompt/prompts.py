@@ -52,11 +52,6 @@ class Prompt:
     """Those of the images, once their cells have been put among the tokens."""
 
 
-def thinking_switch(options: Options) -> bool | None:
-    """Whether the client or the server asked for reasoning; None leaves it to the template."""
-    return options.thinks
-
-
 class Prompter:
     def __init__(self, source: str, vocabulary: Vocabulary, given: TurnFormat | None = None) -> None:
         self.vocabulary = vocabulary

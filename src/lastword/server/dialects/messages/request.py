@@ -14,7 +14,7 @@ from lastword.core.request import Effort, JsonSchema, Message, Request
 from lastword.server.dialects.blocks import BlocksBody
 from lastword.wire.fields import MAX_TOOLS, SchemaValue, Stops
 from lastword.wire.many import Many
-from lastword.wire.parts import AS_LIST, MessageReader, Part, Parts, with_optional_past_images
+from lastword.wire.parts import AS_LIST, MessageReader, Part, Parts
 from lastword.wire.tool_definitions import Definition, MessagesTool, MessagesTools
 from lastword.wire.tools import Offer, with_tools
 
@@ -75,7 +75,7 @@ class MessagesBody(BlocksBody):
         choice = self.tool_choice
         messages = (message for index, turn in enumerate(self.messages) for message in turn.messages(index))
         request = Request(
-            messages=with_optional_past_images([*self._system(), *messages]),
+            messages=(*self._system(), *messages),
             constraint=self._constraint(),
             tool_choice="required" if choice.type == "any" or choice.type == "tool" else choice.type,
             only_tool=choice.name if choice.type == "tool" else None,

@@ -17,7 +17,7 @@ from lastword.turn.prompt.losses import notes_on_unusable
 from lastword.wire.fates import Fate, fate_of
 from lastword.wire.fields import MAX_TOOLS, NumTopLogprobs, SchemaValue
 from lastword.wire.many import FAIL_FAST, Many
-from lastword.wire.parts import MessageReader, Parts, thought_in, with_optional_past_images
+from lastword.wire.parts import MessageReader, Parts, thought_in
 from lastword.wire.tool_definitions import ResponsesTools, function_name
 from lastword.wire.tools import INPUT, AnyToolChoice, Offer, ToolChoice, offers, past_call, with_tools
 
@@ -160,7 +160,7 @@ class ResponsesBody(BlocksBody):
         offered = self._offered([*(offer for step in steps for offer in step.offers), *brought])
         logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         request = Request(
-            messages=with_optional_past_images(self._turns([*earlier, *messages])),
+            messages=tuple(self._turns([*earlier, *messages])),
             constraint=self.text.format.constraint() if self.text.format else None,
             parallel_calls=self.parallel_tool_calls,
             logprobs=self.top_logprobs if logprobs else None,

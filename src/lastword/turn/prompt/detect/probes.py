@@ -150,11 +150,6 @@ class Probes:
         )
 
     @cached_property
-    def has_switch(self) -> bool:
-        """Whether it takes notice of being told not to think."""
-        return self.render([ASK], **THINKING_OFF) not in ("", self.render([ASK]))
-
-    @cached_property
     def shows_system(self) -> bool:
         return SYSTEM in self.render([said("system", SYSTEM), ASK])
 
