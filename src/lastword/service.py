@@ -22,6 +22,7 @@ from lastword.decoding.budget import Budget
 from lastword.decoding.decoder import Decoder
 from lastword.decoding.endings import FUEL
 from lastword.decoding.sampler import needs_a_chain
+from lastword.decoding.searches.probe import can_be_compared
 from lastword.decoding.task import Task
 from lastword.engines import Engine
 from lastword.grammar.limits import SECONDS
@@ -37,6 +38,7 @@ from lastword.turn.prompt.template import CHATML
 MOST_LOGPROBS = 2_000_000
 """In one reply that wants more than `_USUAL_LOGPROBS` for each token. Each takes about 100 bytes."""
 _USUAL_LOGPROBS = 20
+_SETTLING_NOTE = "reasoning_end: the reasoning ran free, since an answer that is only free text cannot settle"
 _STOP_NOTE = "stop: it does not apply, because it could cut a constrained answer short"
 
 
@@ -170,6 +172,9 @@ class Service:
             if options.on_length == "close" and plan.binding:
                 _check_room_to_close(plan, prompt, limit)
         notes = (*request.notes, *limit_notes, *prompt.notes, *plan.notes, *self._notes(request, options))
+        settles = options.settles and budget is not None and options.thinks is not False
+        if settles and not can_be_compared(plan):
+            settles, notes = False, (*notes, *[_SETTLING_NOTE] * (plan.binding or options.reasoning_end == "settled"))
         return Task(
             request=request,
             options=options,
@@ -186,6 +191,8 @@ class Service:
             greedy_json=request.choices == 1
             and not (self._flags_ask_for_sampling or request.options.asks_for_sampling),
             notes=notes,
+            settles=settles,
+            has_cheap_branches=self.engine.has_cheap_branches,
             spans=prompt.spans,
             chains=self.engine.facts.chains if needs_a_chain(options) else None,
             adapter_scales=self.adapter_scales

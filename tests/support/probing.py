@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 
 import pytest
 
@@ -30,7 +31,9 @@ class Prober(Rule):
     def _search(self, rounds):
         for branches in rounds:
             for outcome in (yield branches):
-                likeliest = outcome.distribution and max(outcome.distribution.allowed.items(), key=lambda pair: pair[1])
+                likeliest = (
+                    None if outcome.logprobs else max(outcome.distributions[0].allowed.items(), key=itemgetter(1))
+                )
                 self._outcomes.append(
                     (len(self._transcript), outcome.tokens, *(likeliest or (None, sum(outcome.logprobs))))
                 )
@@ -43,7 +46,8 @@ class Prober(Rule):
             force += pick.sample(letters, min(len(letters), 1))
             matcher.consume_tokens(force[-1:] if letters else [])
         length = len(force) + pick.randrange(1, 6)
-        goals = [Write(lambda tokens: len(tokens) >= length, mask) for mask in (None, matcher)]
+        draft = tuple(pick.choices(b"ab", k=pick.randrange(5)))
+        goals = [Write(lambda tokens: len(tokens) >= length, mask, draft) for mask in (None, matcher)]
         return Branch(at, tuple(force), pick.choice([Peek(Mask(matcher.compute_bitmask())), *goals]))
 
 

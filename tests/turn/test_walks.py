@@ -56,7 +56,8 @@ def test_random_turns_parse_and_validate(name, tags_are_tokens):
             pieces = turn.pieces(units)
             _, content, calls = read = summary(pieces)
             assert summary(turn.pieces(["".join(units)])) == summary(turn.pieces(regrouped(units, pick))) == read, text
-            assert turn.plan.fault(pieces) is None, text
+            fault = turn.plan.fault(pieces)
+            assert fault is None or fault.endswith("a key twice"), text  # That is for a guard, and not for the grammar.
             for tool, arguments in calls:
                 jsonschema.validate(arguments, SCHEMAS[tool])
             assert not (kind in ("required", "either") and calls and content), text

@@ -78,6 +78,7 @@ class _Line:
             "text": answer.text if answer.error else "",
             "tool_calls": made,
             "reasoning": answer.reasoning,
+            "reasoning_settled": answer.reasoning_settled,
             "shortened": answer.shortened,
             "notes": notes,
             "fields": [each.as_json() for each in reply.finished.fields or ()] if isinstance(reply, Reply) else [],

@@ -128,6 +128,7 @@ class Finished:
     stop_string: str | None
     notes: tuple[str, ...]
     meter: Meter
+    reasoning_settled: bool = False
     context_full: bool = False
     """The reply was cut by the end of the context, before its own token limit."""
     fields: tuple[Field, ...] | None = None

@@ -135,6 +135,11 @@ class Options(BaseModel):
         default=None,
         description="a level for the template; none turns thinking off, and default sets no level",
     )
+    reasoning_end: Literal["free", "settled"] = Field(
+        default="free",
+        description="settled closes the reasoning once the answer is steady and sure; an effort of low or minimal"
+        " implies it, unless free is given",
+    )
     reasoning_budget_tokens: int = Field(
         default=-1,
         ge=-1,
@@ -190,11 +195,18 @@ class Options(BaseModel):
         switches = (switch for name in _SWITCHES if isinstance(switch := self.chat_template_kwargs.get(name), bool))
         return next(switches, self.effort != "none" if self.effort else None)
 
+    @property
+    def settles(self) -> bool:
+        is_implied = self.effort in ("minimal", "low") and "reasoning_end" not in self.model_fields_set
+        return is_implied or self.reasoning_end == "settled"
+
     def overridden_by(self, request: Options) -> Self:
         given = {name: getattr(request, name) for name in request.model_fields_set & Options.model_fields.keys()}
         if request.reasoning_budget_tokens == -1:  # As in llama-server: "the server's", not "unlimited".
             given.pop("reasoning_budget_tokens", None)
-        given["reasoning_effort"] = request.effort or self.reasoning_effort
+        given.pop("reasoning_effort", None)
+        if request.effort:
+            given["reasoning_effort"] = request.effort
         replaced = () if request.thinks is None else _SWITCHES
         variables = {name: value for name, value in self.chat_template_kwargs.items() if name not in replaced}
         return self.model_copy(update=given | {"chat_template_kwargs": variables | request.chat_template_kwargs})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -26,6 +28,8 @@ class Write(NamedTuple):
     """It is given the branch's tokens so far, the forced ones included."""
     matcher: LLMatcher | None = None
     """The grammar after the forced tokens, which the branch uses up. None writes with no mask."""
+    draft: tuple[int, ...] = ()
+    """A guess at what it will write. As far as that is right, it takes one pass."""
 
 
 class Branch(NamedTuple):
@@ -41,8 +45,8 @@ class Outcome(NamedTuple):
     """Forced, and then written."""
     logprobs: tuple[float, ...] = ()
     """Of the tokens that were written."""
-    distribution: Distribution | None = None
-    """For `Peek`."""
+    distributions: tuple[Distribution, ...] = ()
+    """One for `Peek`, and one for each token that was written under a mask."""
 
 
 class RunningBranch:
@@ -55,32 +59,53 @@ class RunningBranch:
         self.outcome: Outcome | None = None
         self._task = task
         self._logprobs: list[float] = []
+        self._distributions: list[Distribution] = []
+        self._draft = branch.goal.draft if isinstance(branch.goal, Write) else ()
 
     @property
     def room(self) -> int:
         """How many more tokens the context has room for."""
         return self._task.context_size - self.start - len(self.tokens)
 
+    @property
+    def draft(self) -> list[int]:
+        """The tokens that are likely to follow `tokens`."""
+        return list(self._draft[: max(self.room - 1, 0)])
+
     def mask(self) -> Mask | None:
         if isinstance(self.goal, Peek):
             return self.goal.mask
         return Mask(self.goal.matcher.compute_bitmask()) if self.goal.matcher else None
 
+    def verify(self, rows: Sequence[Logits]) -> None:
+        """For an engine that gives logits: those after `tokens`, and after each token of the draft that was fed."""
+        for row in rows:
+            guess = self._draft[:1]
+            self.advance(row)
+            if self.outcome or (self.tokens[-1],) != guess:
+                return
+
     def advance(self, logits: Logits) -> None:
-        """For an engine that gives logits. They may be changed in place."""
+        """The logits may be changed in place."""
         if isinstance(self.goal, Peek):
             self.end(distribution_of(logits, self.goal.mask))
             return
         mask, bias = self.mask(), self._task.bias
         logits[list(bias)] += np.clip(np.fromiter(bias.values(), np.float32), BANNED, -BANNED)
-        token = int(logits.argmax()) if mask is None else mask.best(logits)
-        self.write(token, logprob_of(logits, token))
+        if mask is None:
+            self.write(token := int(logits.argmax()), logprob_of(logits, token))
+        else:
+            distribution = distribution_of(logits, mask)
+            token, share = next(iter(distribution.allowed.items()))
+            self.write(token, math.log(max(share * distribution.allowed_share, sys.float_info.min)), distribution)
 
-    def write(self, token: int, logprob: float) -> None:
+    def write(self, token: int, logprob: float, distribution: Distribution | None = None) -> None:
         assert isinstance(self.goal, Write)
-        is_over, matcher = self.goal
+        is_over, matcher, _ = self.goal
         self.tokens.append(token)
         self._logprobs.append(logprob)
+        self._distributions += filter(None, [distribution])
+        self._draft = self._draft[1:] if self._draft[:1] == (token,) else ()
         if (
             token in self._task.ends
             or self.room <= 0
@@ -89,5 +114,5 @@ class RunningBranch:
         ):
             self.end()
 
-    def end(self, distribution: Distribution | None = None) -> None:
-        self.outcome = Outcome(tuple(self.tokens), tuple(self._logprobs), distribution)
+    def end(self, *last: Distribution) -> None:
+        self.outcome = Outcome(tuple(self.tokens), tuple(self._logprobs), (*self._distributions, *last))

@@ -242,6 +242,10 @@ class Decoder:
         return [branch for branch in self._search.branches if not branch.outcome] if self._search else []
 
     @property
+    def is_searching(self) -> bool:
+        return self._search is not None
+
+    @property
     def _awaits_search(self) -> bool:
         return self._search is not None and len(self.transcript) >= self._search.due
 
@@ -271,7 +275,8 @@ class Decoder:
         assert branches
         search.branches = [RunningBranch(branch, self.task) for branch in branches]
         if not self._awaits_search:
-            self._run_on()
+            go_on, search.otherwise = search.otherwise, self._run_on
+            go_on()
 
     def _drop_search(self) -> None:
         for branch in self.branches:

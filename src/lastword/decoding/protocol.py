@@ -30,6 +30,10 @@ class Decoding(Protocol):
         """Those that still have to run."""
 
     @property
+    def is_searching(self) -> bool:
+        """If so, any `commit` may make it wait for the result."""
+
+    @property
     def hold(self) -> int | None:
         """The earliest step to which it may still go back. Nothing from there on is streamed."""
 

@@ -51,6 +51,7 @@ def finished(
         reasoning_tokens=transcript.reasoning_tokens,
         forced_tokens=sum(step.origin == "forced" for step in steps[len(task.continued) :]),
         reasoning_cut=rules.budget.has_cut,
+        reasoning_settled=bool(rules.settling and rules.settling.has_settled),
         answer_closed=is_closed and (task.plan.binding or any(step.scanner for step in steps)),
         stop_string=stop if stop in task.request.stop else None,
         notes=tuple(notes),

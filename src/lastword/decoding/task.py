@@ -34,6 +34,10 @@ class Task:
     """Of the engine. One that samples for itself is not given the tokens that the grammar forces."""
     greedy_json: bool
     notes: tuple[str, ...]
+    settles: bool = False
+    """Whether the reasoning is probed, and closed once the answer has settled."""
+    has_cheap_branches: bool = False
+    """Of the engine."""
     spans: tuple[Span, ...] = ()
     chains: ChainMaker | None = None
     """Set if the options need the engine's samplers."""

@@ -64,6 +64,11 @@ class Draft:
     chances: dict[int, float] = field(default_factory=dict)
     """For each of those places but the first: that the draft is right up to there."""
 
+    @staticmethod
+    def of(tokens: list[int]) -> Draft:
+        """With a choice after each token."""
+        return Draft(tokens, {size: [] for size in range(len(tokens) + 1)})
+
     def expected(self, most: float = math.inf) -> float:
         """How many guesses within its first `most` tokens will stand."""
         return sum(chance for size, chance in self.chances.items() if size <= most)

@@ -39,6 +39,8 @@ class Engine(Protocol):
     context_size: int
     gives_logits: bool
     """Otherwise it chooses the tokens itself."""
+    has_cheap_branches: bool
+    """Whether a branch copies no memory, and runs in its parent's passes."""
     failure: str | None
     """Why it cannot serve, if it cannot."""
 

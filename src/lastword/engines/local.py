@@ -27,7 +27,7 @@ class LocalEngine(Scheduler):
         """`network` is a draft head or a draft model. The engine takes over `resources` and closes them."""
         drafters: list[Drafter] = [LookupDrafter(facts.vocabulary), RecallDrafter()] if settings.lookup_drafts else []
         super().__init__(backend, [*drafters, network] if network else drafters, settings)
-        self.facts = facts
+        self.facts, self.has_cheap_branches = facts, backend.abilities.scratch_sequences > 0
         self._resources = resources.pop_all()
 
     def close(self) -> None:

@@ -22,6 +22,7 @@ class WeightlessEngine:
     context_size: int
     free: Callable[[], None] | None = None
     gives_logits: bool = True
+    has_cheap_branches: bool = False
     failure: str | None = "the model was opened without its weights"
 
     def submit(self, jobs: Sequence[Job]) -> None:

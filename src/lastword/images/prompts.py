@@ -1,7 +1,7 @@
 """Put the cells of a request's images into its prompt.
 
-An agent sends its history again on each turn, so an image that cannot be shown is left out if it is a tool's, or has had
-its reply. Any other is refused.
+An agent sends its history again on each turn, so an image that cannot be shown is left out if it is a tool's, or has
+had its reply. Any other is refused.
 """
 
 from __future__ import annotations

@@ -50,6 +50,8 @@ class Answer(Generic[T]):
     calls: tuple[Call, ...] = ()
     fields: Mapping[str, Field] = field(default_factory=dict, repr=False, hash=False)
     """By JSON pointer: the quotes and the values that were respelled or overruled, or with `confidence` all."""
+    reasoning_settled: bool = False
+    """The reasoning was closed because the answer had settled."""
 
     @property
     def message(self) -> dict[str, Any]:
@@ -107,4 +109,5 @@ def answer_of(
         _value=value,
         calls=() if error else tuple(calls),
         fields=fields_of(None),
+        reasoning_settled=end.reasoning_settled,
     )

@@ -75,6 +75,7 @@ class Fields(TypedDict, total=False):
     schema_in_prompt: bool | Literal["auto"]
     confidence: bool
     reasoning_effort: str
+    reasoning_end: Literal["free", "settled"]
     reasoning_budget_tokens: int
     reasoning_budget_message: str
     chat_template_kwargs: dict[str, Any]

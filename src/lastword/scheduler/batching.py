@@ -54,12 +54,18 @@ class Batcher:
             if share > 0:
                 size = sequence.next_size(share)
                 sizes[sequence], share, free = size, share - size, free - size
+        outputs = abilities.most_outputs - len(ready) - sum(len(run.outputs) for run in scratch)
+        for sequence, size in sizes.items():
+            if sequence.inline and size == sequence.unfed:
+                sequence.draft = draft = Draft.of(sequence.inline.draft[: max(min(free, outputs), 0)])
+                free, outputs = free - len(draft.tokens), outputs - len(draft.tokens)
         needs_equal_runs = abilities.rollback is not None and abilities.micro_batch_size is not None
-        if not needs_equal_runs or equal_runs.can_be_evened(sizes.values(), abilities):
+        sizes_fed = {sequence: size + len(sequence.draft.tokens) for sequence, size in sizes.items()}
+        if not needs_equal_runs or equal_runs.can_be_evened(sizes_fed.values(), abilities):
             ahead = [each for each, size in sizes.items() if size == each.unfed and not (each.pending or each.is_slow)]
-            self._draft(ahead, len(ready) + len(scratch), free)
+            self._draft(ahead, len(ready) + len(scratch), free, outputs)
         if needs_equal_runs and abilities.rollback and len(sizes) > 1:
-            equal_runs.even_out(sizes, free, abilities, self._pacer)
+            equal_runs.even_out(sizes_fed, free, abilities, self._pacer)
         work = [(sequence, sequence.run(size)) for sequence, size in sizes.items()]
         return sorted(work, key=lambda pair: len(pair[1].cells)) if needs_equal_runs else work
 
@@ -69,7 +75,7 @@ class Batcher:
         for sequence, drafting in self._grown(sequences, num_running, lambda _: 0, len(sequences), costs):
             sequence.draft = Draft(choices={0: drafting.draft.choices[0]})
 
-    def _draft(self, sequences: list[Sequence], num_running: int, spare: int) -> None:
+    def _draft(self, sequences: list[Sequence], num_running: int, spare: int, outputs: int) -> None:
         abilities, settings = self._abilities, self._settings
 
         def longest(sequence: Sequence) -> int:
@@ -81,7 +87,7 @@ class Batcher:
             if sequence not in able:
                 sequence.idle_guesses += 1
         costs = DraftCosts(self._pacer.pass_seconds / max(num_running, 1))
-        for sequence, drafting in self._grown(able, num_running, longest, abilities.most_outputs - num_running, costs):
+        for sequence, drafting in self._grown(able, num_running, longest, outputs, costs):
             sequence.draft = drafting.draft
             # In data, the passes that a draft saves hold forced tokens too, and so are not lone ones.
             if num_running == sequence.unfed == 1 and not sequence.transcript.in_data:

@@ -24,7 +24,7 @@ def even_out(sizes: dict[Sequence, int], spare: int, abilities: Abilities, pacer
     assert abilities.micro_batch_size is not None
     short = {sequence: size for sequence, size in sizes.items() if size <= abilities.rollback + 1}
     # The others would not be cut back before the next pass.
-    members = {each: size for each, size in short.items() if size == each.unfed and not each.is_slow}
+    members = {each: size for each, size in short.items() if size == each.unfed and not (each.is_slow or each.inline)}
     if not members or not can_be_evened(sizes.values(), abilities):
         return
     others = [size for sequence, size in sizes.items() if sequence not in members]

@@ -174,7 +174,7 @@ class Scheduler:
         logits = iter(output.logits)
         rows = {sequence: [next(logits) for _ in run.outputs] for sequence, run in work}
         for scratch, run in scratch_work:
-            self._attempt(scratch.parent, scratch.fed, run, next(logits) if run.outputs else None)
+            self._attempt(scratch.parent, self._scratch.fed, scratch, run, [next(logits) for _ in run.outputs])
         for sequence, run in work:
             sequence.fed(run)
             if sequence in self._running and rows[sequence] and sequence.is_slow and not sequence.inline:
@@ -188,7 +188,7 @@ class Scheduler:
     def _advance(self, sequence: Sequence, rows: list[Logits], overlaps: bool) -> None:
         hit_rates = self._batcher.hit_rates.of(sequence.task)
         if rows and sequence.inline:
-            sequence.advance_inline(rows[0])
+            sequence.advance_inline(rows)
         elif rows and not (overlaps and len(rows) == 1 and sequence.defer(rows[0], hit_rates)):
             for guess, was_right in sequence.verify(rows):
                 hit_rates.record(guess, was_right)

@@ -24,16 +24,10 @@ class Scratch:
     position: int
     unfed: list[int]
 
-    def run(self, most: int) -> Run:
-        cells = self.unfed[:most]
-        return Run(self.id, self.position, cells, [len(cells) - 1] if len(cells) == len(self.unfed) else [])
-
-    def fed(self, run: Run, logits: Logits | None) -> None:
-        self.position += len(run.cells)
-        self.unfed = self.unfed[len(run.cells) :]
-        if logits is not None:
-            self.branch.advance(logits)
-            self.unfed = self.branch.tokens[-1:]
+    def run(self, most_cells: int, most_outputs: int) -> Run:
+        size = len(self.unfed)
+        cells = [*self.unfed, *self.branch.draft[: most_outputs - 1]][:most_cells]
+        return Run(self.id, self.position, cells, range(size - 1, len(cells)))
 
 
 class ScratchPool:
@@ -67,14 +61,24 @@ class ScratchPool:
     def plan(self, ready: list[Sequence]) -> list[tuple[Scratch, Run]]:
         """The next runs of the branches of `ready`. They leave half of the pass, and an output each, to the others."""
         abilities = self._backend.abilities
-        room, planned = max(abilities.pass_size // 2, 1), []
-        for scratch in [each for each in self.used if each.parent in ready][
-            : max(abilities.most_outputs - len(ready), 1)
-        ]:
-            if room:
-                planned.append((scratch, run := scratch.run(room)))
-                room -= len(run.cells)
+        cells, outputs = max(abilities.pass_size // 2, 1), max(abilities.most_outputs - len(ready), 1)
+        planned = []
+        for scratch in self.used:
+            if scratch.parent in ready and cells and outputs:
+                planned.append((scratch, run := scratch.run(cells, outputs)))
+                cells, outputs = cells - len(run.cells), outputs - len(run.outputs)
         return planned
+
+    def fed(self, scratch: Scratch, run: Run, rows: list[Logits]) -> None:
+        branch, size = scratch.branch, len(scratch.branch.tokens)
+        if not rows:
+            scratch.position, scratch.unfed = run.position + len(run.cells), scratch.unfed[len(run.cells) :]
+            return
+        branch.verify(rows)
+        scratch.position += len(scratch.unfed) + len(branch.tokens) - size - 1
+        scratch.unfed = branch.tokens[-1:]
+        if not branch.outcome and scratch.position < run.position + len(run.cells):
+            self._backend.cut(scratch.id, scratch.position)
 
     def release(self, parent: Sequence | None = None) -> None:
         """Free the sequences of the branches that have ended, and all of those of `parent`."""

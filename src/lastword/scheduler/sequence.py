@@ -166,7 +166,7 @@ class Sequence:
         if pick := decoder.choose(row):
             for guess in guesses:
                 hit_rates.record(guess, guess.token == pick.token)
-            if self.idle_guesses and not decoder.branches and self.transcript.is_routine(pick.token):
+            if self.idle_guesses and not decoder.is_searching and self.transcript.is_routine(pick.token):
                 self.pending = pick
             else:
                 decoder.commit(pick)
@@ -213,9 +213,10 @@ class Sequence:
         self._agreed = min(self._agreed, branch.start)
         self.inline, self._cells = branch, self.transcript.tokens[: branch.start] + branch.tokens
 
-    def advance_inline(self, logits: Logits) -> None:
+    def advance_inline(self, rows: Items[Logits]) -> None:
         assert self.inline
-        self.inline.advance(logits)
+        self.draft = Draft()
+        self.inline.verify(rows)
         self._cells[self.inline.start :] = self.inline.tokens
         if self.inline.outcome:
             self.leave_inline()

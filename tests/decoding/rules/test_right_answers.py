@@ -33,7 +33,9 @@ def test_a_valid_free_answer_is_left_as_it_was(trained, task, schema):
     value, _ = json.JSONDecoder().raw_decode(free.content, free.content.index("{"))
     assert len(json.dumps(value)) > 20
     for whitespace, spelling in [("spaced", (", ", ": ")), ("compact", (",", ":"))]:
-        held = trained.plain(messages, json_schema=schema, json_whitespace=whitespace, trace=True)
+        held = trained.plain(
+            messages, json_schema=schema, json_whitespace=whitespace, schema_in_prompt=False, trace=True
+        )
         assert held.content == json.dumps(value, separators=spelling)
         assert held.report["notes"] == []
     assert tokens(held) == tokens(free)[: len(tokens(held))]

@@ -223,3 +223,11 @@ def test_vllm_refuses_a_turn_that_has_its_eos_inside(double, front):
     with patch.dict(FAMILIES, harmony=replace(FAMILIES["harmony"], eos="<|end|>")):
         engine = double("vllm", "harmony", [])
     assert "this turn has <|end|> inside it" in front(engine).refusal()
+
+
+def test_an_answer_settles(double, front, kind):
+    thoughts = [f" Step {number} is done." if number % 2 else f" w{number}" for number in range(188)]
+    engine = double(kind, "qwen3.5", [*thoughts, "\n", "</think>", "\n\n", "So: ", '{"n": ', "41", "\n}"])
+    reply = front(engine).ask(json_schema=COUNT, reasoning_end="settled", max_tokens=600)
+    assert (reply.content, reply.report["reasoning_settled"]) == ('{"n": 41}', True)
+    assert "".join(thoughts).strip().startswith(reply.reasoning)

@@ -13,6 +13,7 @@ from engines.remote.weights import Weights
 from huggingface_hub import snapshot_download
 from selenium.webdriver import Keys
 from support.ggufs import random_model, scripted
+from support.pondering_models import answering, pondering
 from support.projectors import noise, random_projector, saved, showing
 from support.servers import SMALL_MODEL, closed, launched, serving_with, tool
 
@@ -219,6 +220,14 @@ class TestStatus:
         page = visit(puppet("plain", ['"'], habit="la"))
         assert page.run("schema", {"type": "string"}) == "Cut"
         assert page.text("#detail") == "The model began to repeat itself before the answer's end."
+
+    def test_the_place_where_the_answer_settled_is_marked(self, serve, tmp_path, visit):
+        page = visit(serve(pondering(tmp_path, "llama", answering('{"port": "', "Brest", '"}'))))
+        page.fill("#thinking", "settled")
+        assert (page.run("schema", TIDE), page.text("#answer")) == ("Valid", '{"port": "Brest"}')
+        assert "settled here" in page.text("#reasoning > #settled:last-child")
+        page.fill("#thinking", "on")
+        assert (page.run(), page.texts("#settled")) == ("Valid", [])
 
     def test_reasoning_is_told_apart_whatever_the_servers_defaults(self, puppet, thinks, visit):
         page = visit(puppet("qwen3", thinks, defaults={"reasoning_format": "none", "max_tokens": 3}))

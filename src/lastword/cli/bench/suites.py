@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
@@ -235,6 +235,12 @@ def _reasoning(random: Random, in_full: bool = False) -> Job:
     return _schema_job(messages, _BALANCE, facts, thinking=True, max_tokens=limit, reasoning_budget_tokens=budget)
 
 
+def _settling(random: Random) -> Job:
+    """Only the answer counts, so that less thinking is a gain. A server that cannot settle thinks to the end."""
+    job = _reasoning(random, in_full=True)
+    return replace(job, request=job.request | {"reasoning_end": "settled"}, counts_reasoning=False)
+
+
 _DISPATCH = _record(ticket_id=_string(10), town=_string(20))
 
 
@@ -287,6 +293,7 @@ SUITES = {
         Suite("reasoning", _several(4, _reasoning)),
         # For a model that was trained to reason: it ends its thoughts by itself, and should get the sum right.
         Suite("trained-reasoning", _several(2, lambda random: _reasoning(random, in_full=True))),
+        Suite("settling", _several(2, _settling)),
         Suite("agent-loop", _agent_loop, is_conversation=True),
         Suite("prose", _several(3, _prose)),
     )

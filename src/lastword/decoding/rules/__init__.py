@@ -5,6 +5,7 @@ from __future__ import annotations
 from lastword.decoding.endings import Endings
 from lastword.decoding.rule import Rule, Wish
 from lastword.decoding.rules.budget import ReasoningBudget
+from lastword.decoding.rules.circles import Circles
 from lastword.decoding.rules.closing import Closing
 from lastword.decoding.rules.early_calls import EarlyCalls
 from lastword.decoding.rules.grammar import EndOfGrammar, ForcedTokens
@@ -13,6 +14,7 @@ from lastword.decoding.rules.layout import Layout
 from lastword.decoding.rules.loops import Loops
 from lastword.decoding.rules.quotes import Quotes
 from lastword.decoding.rules.repeated_calls import RepeatedCalls
+from lastword.decoding.rules.settling import Settling
 from lastword.decoding.rules.slips import MarkupSlips
 from lastword.decoding.rules.steering import Steering
 from lastword.decoding.rules.values import Values
@@ -30,6 +32,7 @@ class Rules:
         quotes = Quotes(transcript, self.guards) if task.plan.has_quotes else None
         self.values = Values(transcript, self._endings, self.guards, quotes)
         early_calls = EarlyCalls(transcript, task.budget) if task.budget and task.budget.call_triggers else None
+        self.settling = Settling(transcript, self.budget) if task.settles else None
         has_json = bool(task.plan.answer or task.plan.tools)
         slips = MarkupSlips(transcript, self.values) if task.plan.tools else None
         repeats = RepeatedCalls(transcript) if task.plan.tools and task.request.parallel_calls else None
@@ -40,8 +43,10 @@ class Rules:
             *going_back,
             EndOfGrammar(transcript, self.values),
             Loops(transcript, self.budget, closing),
+            *([Circles(transcript, self.budget)] if task.budget else []),
             closing,
             self.budget,
+            *filter(None, [self.settling]),
             Steering(transcript, self._endings),
             ForcedTokens(transcript, self.values),
             Layout(transcript, self.values),

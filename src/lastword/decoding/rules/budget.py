@@ -11,6 +11,8 @@ class ReasoningBudget(Rule):
     def __init__(self, transcript: Transcript) -> None:
         self.has_cut = False
         """Whether this rule has closed the reasoning before the model was done."""
+        self.is_over = False
+        """Whether any rule has, so that it may not be opened again."""
         self._is_due = self._is_closing = False
         self._note: str | None = None
         self._transcript = transcript
@@ -18,12 +20,12 @@ class ReasoningBudget(Rule):
 
     def before_choice(self, wish: Wish) -> Force | None:
         is_hasty = self._budget and wish.is_refused and wish.token in self._budget.hasty
-        return self._ending(with_message=False) if is_hasty and self._transcript.parser.in_reasoning else None
+        return self.ending() if is_hasty and self._transcript.parser.in_reasoning else None
 
     def vetoes(self, token: int) -> bool:
         """In a format where reasoning can come more than once, reasoning that was cut may not be opened again."""
         parser = self._transcript.parser
-        if not self.has_cut or not isinstance(parser.node, Fork):
+        if not self.is_over or not isinstance(parser.node, Fork):
             return False
         written = parser.pending + self._transcript.plan.vocabulary.marked_text(token)
         targets = [target for spelling, target in parser.node.edges.items() if spelling.startswith(written)]
@@ -41,16 +43,16 @@ class ReasoningBudget(Rule):
 
         With no note the cause is the budget, and the client's own last sentence is added.
         """
-        ending = self._ending(with_message=note is None)
+        ending = self.ending(with_message=note is None)
         self._is_due, self._is_closing, self._note = True, ending is not None, note
         return ending
 
     def appended(self) -> None:
         if self._is_closing and not self._transcript.parser.in_reasoning:
-            self.has_cut, self._is_closing = True, False
+            self.has_cut, self.is_over, self._is_closing = True, True, False
             self.notes = (self._note,) if self._note else ()
 
-    def _ending(self, with_message: bool) -> Force | None:
+    def ending(self, with_message: bool = False) -> Force | None:
         """None inside a character, and where a client's grammar does not let the reasoning end here."""
         assert self._budget
         endings = self._budget.endings(self._transcript.generated, with_message)

@@ -19,6 +19,7 @@ WORDS_SPAN, CALL_SPAN, DATA_SPAN = 256, 1024, 4096
 REPEATS, ROWS = 4, 200
 """How often the unit must come: any unit, and one that has no words, such as a row of a grid."""
 CHECK_EVERY = 32
+REASONING_NOTE = "the reasoning was closed because it repeated itself"
 _NEEDLE = 48
 _WORD = re.compile(r"[^\W\d_]{2}")
 _ESCAPED_BLANK = re.compile(r"\\[nrt]")
@@ -41,7 +42,7 @@ class Loops(Rule):
             self.notes = (f"the answer was {done} because it repeated itself",)
             return self._closing.end()
         if transcript.parser.in_reasoning and transcript.task.budget and self._is_looping():
-            return self._budget.cut("the reasoning was closed because it repeated itself")
+            return self._budget.cut(REASONING_NOTE)
         return None
 
     def _is_looping(self) -> bool:

@@ -97,7 +97,7 @@ class LlamaEngine(LocalEngine):
 
 
 class EmbeddingEngine:
-    gives_logits = False
+    gives_logits = has_cheap_branches = False
     failure: str | None = None
 
     def __init__(self, path: Path, settings: Settings) -> None:

@@ -27,7 +27,7 @@ _SHUT_DOWN = "the engine has been shut down"
 
 
 class RemoteEngine:
-    gives_logits = False
+    gives_logits = has_cheap_branches = False
 
     def __init__(self, facts: ModelFacts, remote: Remote) -> None:
         self.facts = facts

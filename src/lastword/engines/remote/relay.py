@@ -126,7 +126,8 @@ class Relay:
         if not self.has_begun:
             now = time.perf_counter()
             self.has_begun, decoder.meter.prompt_seconds, self._clock = True, now - self._clock, now
-        if token in self._vocabulary.markers and self._transcript.parser.in_reasoning and decoder.intercepts(token):
+        is_watched = token in self._vocabulary.markers or (self._task.settles and token < len(self._vocabulary))
+        if is_watched and self._transcript.parser.in_reasoning and decoder.intercepts(token):
             self._note_change()
             return False
         if self._unmasked and not self._fits(token):

@@ -53,6 +53,7 @@ def report(choices: Sequence[Finished], notes: Sequence[str] = ()) -> dict[str, 
     evidence = {"fields": [field.as_json() for fields in with_fields for field in fields]} if with_fields else {}
     return evidence | {
         "reasoning_cut": any(choice.reasoning_cut for choice in choices),
+        "reasoning_settled": any(choice.reasoning_settled for choice in choices),
         "answer_closed": any(choice.answer_closed for choice in choices),
         "forced_tokens": sum(choice.forced_tokens for choice in choices),
         "notes": list(dict.fromkeys([*notes, *(note for choice in choices for note in choice.notes)])),

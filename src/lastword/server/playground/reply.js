@@ -70,10 +70,16 @@ export class Reply {
     const ending = { ...this.#last, reason: this.#reason, hasReasoning, hasAnswer };
     showStatus(...verdictOn(ending, this.#form, model));
     if (!hasReasoning) $("reasoning").replaceChildren();
+    if (ending.lastword.reasoning_settled) this.#markSettled();
     $("reasoning").dataset.empty = hasAnswer ? "The model answered without reasoning." : "There is none.";
     $("notes").replaceChildren(...notesOn(ending, this.#form).map((note) => element("li", note)));
     this.#showFigures(ending);
     showEvidence(ending.lastword.fields ?? [], { ...this.#answer, isCut: isCut(ending) }, this.#form);
+  }
+
+  #markSettled() {
+    $("reasoning").append(element("p", "The answer settled here, so the reasoning was closed.", { id: "settled" }));
+    $("reasoning").scrollTop = $("reasoning").scrollHeight;
   }
 
   #showFigures({ timings, usage }) {

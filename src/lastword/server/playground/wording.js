@@ -8,7 +8,7 @@ const LABELS = [
   [/^on_length: /, "At the limit: "],
   [/^on_conflict: /, "On a conflict: "],
   [/^temperature: /, "Temperature: "],
-  [/^chat_template_kwargs[\w.]*: /, "Reasoning: "],
+  [/^(?:chat_template_kwargs[\w.]*|reasoning_end): /, "Reasoning: "],
   [/^confidence: /, "Confidence: "],
   [/^(tools|tool_choice): /, "Tools: "],
   [/^tools\[(\d+)\][^:]*: /, (_, index) => `Tool ${Number(index) + 1}: `],

@@ -149,8 +149,7 @@ class Estimator:
                 found = [(each.fork, *pair) for each in unready if (pair := self._branch(each))]
                 outcomes = (yield [branch for _, branch, _ in found]) if found else []
                 for (fork, branch, candidates), outcome in zip(found, outcomes, strict=True):
-                    assert outcome.distribution
-                    ready[fork] = self._node(candidates, outcome.distribution), branch.force
+                    ready[fork] = self._node(candidates, outcome.distributions[0]), branch.force
             probability, at, before, fork = waiting.pop(0)
             if fork in ready:
                 (fork.outcome, tokens), most = ready[fork], most - 1

@@ -61,8 +61,7 @@ def likeliest(
         outcomes = yield [Branch(at, path.tokens, Peek(mask)) for path, mask in zip(chosen, masks, strict=True)]
         del paths[: len(chosen)]
         for path, step, outcome in zip(chosen, steps, outcomes, strict=True):
-            assert outcome.distribution
-            for following, has_ended in _extended(path, step, outcome.distribution, is_whole):
+            for following, has_ended in _extended(path, step, outcome.distributions[0], is_whole):
                 if has_ended or (not is_whole and len(following.choices) == 1):
                     shares[min(following.choices)] += following.p
                 else:
