@@ -24,7 +24,7 @@ _GAP_WHEN_SURE, _GAP_IN_DOUBT = 16, 56
 """The least tokens between two probes."""
 _PATIENCE = 32
 """Tokens for which a probe that is due waits for the end of a sentence."""
-_AHEAD = 12
+_LEAST_AHEAD = 12
 _SENTENCE_END = re.compile(r"(?:[.!?][\"'*)]*\s+|[\u3002\uff01\uff1f\n]\s*)\Z")
 
 
@@ -65,12 +65,13 @@ class Settling(Rule):
         size = transcript.reasoning_tokens
         if size < self._due or not transcript.parser.in_reasoning or not self._is_a_good_place(wish):
             return None
-        self._due = size + _GAP_IN_DOUBT
-        if not (closing := self._budget.ending()) or len(closing.tokens) >= transcript.tokens_left:
-            return None
         # The reasoning need not wait for a probe that cannot end it.
         may_go_on = task.has_cheap_branches and not self._streak.length
-        return Search(self._judge(closing, size), ahead=_AHEAD * may_go_on)
+        ahead = max(_LEAST_AHEAD, len(self._streak.last.tokens)) * may_go_on
+        self._due = size + ahead + _GAP_IN_DOUBT
+        if not (closing := self._budget.ending()) or len(closing.tokens) >= transcript.tokens_left:
+            return None
+        return Search(self._judge(closing, size), ahead)
 
     def _is_a_good_place(self, wish: Wish) -> bool:
         transcript, vocabulary = self._transcript, self._transcript.plan.vocabulary
