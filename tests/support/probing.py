@@ -46,7 +46,7 @@ class Prober(Rule):
             force += pick.sample(letters, min(len(letters), 1))
             matcher.consume_tokens(force[-1:] if letters else [])
         length = len(force) + pick.randrange(1, 6)
-        draft = tuple(pick.choices(b"ab", k=pick.randrange(5)))
+        draft = tuple(random.Random(at).choices(b"ab", k=(at + length) % 5))
         goals = [Write(lambda tokens: len(tokens) >= length, mask, draft) for mask in (None, matcher)]
         return Branch(at, tuple(force), pick.choice([Peek(Mask(matcher.compute_bitmask())), *goals]))
 

@@ -51,7 +51,11 @@ def check_walk(name, wish, seed, length=60, tags_are_tokens=False):
     prompter = from_description(name, tags_are_tokens)
     vocabulary, pick = prompter.vocabulary, random.Random(seed)
     engine = SimpleNamespace(
-        facts=ModelFacts("", vocabulary, CHATML, {}), context_size=10**4, gives_logits=False, close=None
+        facts=ModelFacts("", vocabulary, CHATML, {}),
+        context_size=10**4,
+        gives_logits=False,
+        has_cheap_branches=False,
+        close=None,
     )
     request = Request(messages=QUESTION, **WISHES[wish])
     decoder = Service(engine, turn_format=prompter.format).prepare(request)[0]
