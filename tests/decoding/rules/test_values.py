@@ -153,6 +153,12 @@ def test_a_stream_sends_nothing_of_a_value_that_ends_in_an_error(puppet):
     assert "1" not in "".join(sent)
 
 
+def test_a_container_in_the_place_of_free_text_is_heard_only_up_to_its_second_member(puppet):
+    tokens = ['{"name": ', '"Ann, Lee"', ', "age": ', "34", ', "town": ', '"Oslo"', "}"]
+    _, field = one_value(puppet("plain", script("plain", a=tokens)), "plain", "string")
+    assert (field["wanted"], field["overruled"]) == ('{"name": "Ann, Lee", "age":', True)
+
+
 def test_a_model_that_repeats_the_schema_is_asked_again_and_not_overruled(puppet):
     server = puppet("plain", ['{"a": ', '{"type": "string"}', '"Alice"', "}"])
     assert one_value(server, "plain", "string") == ("Alice", {})

@@ -105,6 +105,11 @@ def repeats_schema(raw: str) -> bool:
     return raw.lstrip().startswith("{") and bool(_SCHEMA.search(raw))
 
 
+def _has_several_members(raw: str) -> bool:
+    """Any scalar fits free text, so no one value of such a list or object is the one that was meant."""
+    return raw.lstrip().startswith(("[", "{")) and bool(re.search(r",\s", _QUOTED.sub("", raw).partition('"')[0]))
+
+
 def text_after(site: Site, tokens: Sequence[int]) -> str:
     """The tail's text, if the turn went on with `tokens`."""
     transcript = site.tail.transcript
@@ -124,7 +129,8 @@ def hear(site: Site, wish: Wish) -> Searching[Hearing]:
     def is_over(written: Sequence[int]) -> bool:
         if len(written) >= LONGEST or written[-1] in transcript.task.ends or value_after(site, written):
             return True
-        return repeats_schema(text_after(site, written)[site.start :])
+        raw = text_after(site, written)[site.start :]
+        return repeats_schema(raw) or (site.values.is_free_text and not site.is_element and _has_several_members(raw))
 
     written: Sequence[int] = tokens
     if not is_over(tokens) and len(transcript.tokens) + 1 < transcript.task.context_size:
