@@ -104,3 +104,17 @@ def test_many_labels_and_a_long_text_take_one_pass():
     assert names_all([Message("user", text)], {"enum": labels})
     assert not names_all([Message("user", text)], {"enum": [*labels, "port " * 10_000]})
     assert time.process_time() - began < 3
+
+
+def test_of_a_long_schema_whose_keys_are_named_only_the_labels_are_shown(puppet):
+    keys = {f"key{number}": {"type": "string"} for number in range(20)}
+    schema = {"type": "object", "properties": keys | {"way": {"anyOf": [{"enum": ["SEA", "AIR"]}, {"type": "null"}]}}}
+    server = puppet("plain", [])
+
+    def shown(text):
+        body = {"messages": [{"role": "user", "content": text}], "json_schema": schema}
+        return server.http.post("/apply-template", json=body).json()["prompt"]
+
+    assert "way is one of: SEA, AIR." in (prompt := shown(" ".join([*keys, "way"])))
+    assert '"properties"' not in prompt
+    assert '"properties"' in shown("way")

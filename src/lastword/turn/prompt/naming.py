@@ -5,24 +5,48 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from lastword.base.priority import give_way
 from lastword.core.request import Message
-from lastword.schema.outline import Keywords, subschemas
+from lastword.schema.outline import BY_NAME, Keywords, Path, subschemas
 
 Words = tuple[str, ...]
 
 _WORD = re.compile(r"\w+|(?!(?<=\w)-\w)\S")
 """A sign is a word too, since labels such as `C++` and `-1` need theirs. A hyphen between words is a space."""
 _JOINT = re.compile(r"_|(?<=[^\WA-Z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_SHORT_SCHEMA = 400
+"""Characters."""
 _MOST_WORDS = 32
 _EACH_END = 1 << 17
 """These two bound the work. A longer name, or one in the middle of a longer text, counts as not named."""
 
 
 def names_all(messages: Sequence[Message], schema: Any) -> bool:
-    names = {name for _, keywords in subschemas(schema) for name in (*_keys(keywords), *_labels(keywords))}
+    return _are_named(messages, {name for _, each in subschemas(schema) for name in (*_keys(each), *_labels(each))})
+
+
+def labels_alone(messages: Sequence[Message], schema: Any) -> str:
+    """What to show in place of a long schema whose keys are all named, or nothing. A long prompt slows each pass."""
+    parts = list(subschemas(schema))
+    if (
+        len(json.dumps(schema)) <= _SHORT_SCHEMA
+        or "enum" in schema
+        or not _are_named(messages, {key for _, each in parts for key in _keys(each)})
+    ):
+        return ""
+    named = ((_name(path), list(_labels(keywords))) for path, keywords in parts)
+    return "\n".join(f"{name} is one of: {', '.join(labels)}." for name, labels in named if labels)
+
+
+def _name(path: Path) -> str:
+    """Of the nearest key or definition."""
+    return next((str(name) for keyword, name in reversed([*pairwise(path)]) if keyword in BY_NAME), "A value")
+
+
+def _are_named(messages: Sequence[Message], names: set[str]) -> bool:
     spellings = [_spellings(name) for name in names if name.strip()]
     if not spellings:
         return True

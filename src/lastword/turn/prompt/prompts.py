@@ -27,7 +27,7 @@ from lastword.turn.prompt.detect.probes import TOOLS, Probes
 from lastword.turn.prompt.history import Form, History, deep_map
 from lastword.turn.prompt.insertion import PLACEHOLDER, with_instructions
 from lastword.turn.prompt.losses import notes_on_unusable
-from lastword.turn.prompt.naming import names_all
+from lastword.turn.prompt.naming import labels_alone, names_all
 from lastword.turn.prompt.oversize import refuse_long_text, refuse_many_messages
 from lastword.turn.prompt.template import Entry, Template
 from lastword.turn.prompt.thinking import Thinking
@@ -98,10 +98,12 @@ class Prompter:
         messages, continued = list(request.messages), None
         if request.continues and messages[-1].role == "assistant" and not messages[-1].calls:
             continued = messages.pop()
-        if options.schema_in_prompt == "auto" and _has_unnamed(request, messages, context_size):
-            options = options.model_copy(update={"schema_in_prompt": True})
+        labels = ""
+        if options.schema_in_prompt == "auto" and (schema := _with_unnamed(request, messages, context_size)):
+            labels = labels_alone(messages, schema)
+            options = options if labels else options.model_copy(update={"schema_in_prompt": True})
         try:
-            text, notes = self._render_best(messages, request, options)
+            text, notes = self._render_best(messages, request, options, labels)
         except RunawayError as error:
             raise RequestError(f"messages: {error}") from None
         notes = notes_on_unusable(each for message in request.messages for each in message.left_out) + notes
@@ -135,19 +137,22 @@ class Prompter:
             raise RequestError(f"prompt: it needs at least one token, each from 0 to {len(vocabulary) - 1}")
         return Prompt(vocabulary.decode(tokens).decode(errors="replace"), tokens, Start.NO_REASONING)
 
-    def _render_best(self, messages: list[Message], request: Request, options: Options) -> tuple[str, tuple[str, ...]]:
+    def _render_best(
+        self, messages: list[Message], request: Request, options: Options, labels: str = ""
+    ) -> tuple[str, tuple[str, ...]]:
         """The text and its notes. A sample stands in for the tools while the history's form is chosen."""
         sample = TOOLS[:1] if request.tools and self.probes.lists_tools else []
         variables, own_notes = self._thinking.variables(options)
         variables = _with_synonyms(deep_map(variables, self._protect))
         text, notes = self._history.render(
             messages,
-            real=lambda form: self._render(form, request, options, dict(variables)),
+            real=lambda form: self._render(form, request, options, dict(variables), labels),
             trial=lambda entries: self.template.render(entries, sample, variables),
         )
         return text, own_notes + notes
 
-    def _render(self, form: Form, request: Request, options: Options, variables: Entry) -> str:
+    def _render(self, form: Form, request: Request, options: Options, variables: Entry, labels: str) -> str:
+        """`labels` are shown if the schema is not."""
         given = [replace(tool, parameters=_as_meant(tool.parameters)) for tool in request.tools]
         text, tools = self._render_with_tools(form.entries(), given, variables)
         instructions = self._tool_instructions(given)
@@ -167,6 +172,8 @@ class Prompter:
                 text = self._template_text(form.entries(), tools, variables)
             else:
                 instructions.append(_schema_instructions(schema, self._protect(wish.description or opened.description)))
+        elif labels:
+            instructions.append(self._protect(labels))
         if not instructions:
             return text
         added = "\n\n".join(instructions)
@@ -247,12 +254,13 @@ def _without_options(schema: Any) -> Any:
     return {key: value for key, value in schema.items() if key != "x-guidance"} if isinstance(schema, dict) else schema
 
 
-def _has_unnamed(request: Request, messages: Sequence[Message], context_size: int) -> bool:
+def _with_unnamed(request: Request, messages: Sequence[Message], context_size: int) -> Any:
+    """The response schema, if it has keys or labels that the messages do not name."""
     if not isinstance(wish := request.constraint, JsonSchema):
-        return False
+        return None
     # At three or four characters to a token, a longer schema would crowd out the messages and the answer.
     fits = len(json.dumps(wish.schema, ensure_ascii=False)) <= context_size
-    return fits and not names_all(messages, _as_meant(wish.schema))
+    return schema if fits and not names_all(messages, schema := _as_meant(wish.schema)) else None
 
 
 def _wants_schema(request: Request, options: Options, will_reason: bool) -> bool:
