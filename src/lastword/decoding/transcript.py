@@ -264,7 +264,7 @@ class Transcript:
         """Another parser and scanner, which have read the first `size` steps and then `text`."""
         read, parser, scanner = self._bookmarked(size, shares_scanner=False)
         for piece in parser.feed("".join(step.text for step in self.steps[read:size]) + text):
-            scanner, _ = self._scanned(scanner, piece)
+            scanner, _ = self.scanned(scanner, piece)
         return parser, scanner
 
     def _report(self, step: Step) -> Token:
@@ -320,11 +320,12 @@ class Transcript:
 
     def _scan(self, pieces: list[Piece]) -> list[Piece]:
         for piece in pieces:
-            self.scanner, closed = self._scanned(self.scanner, piece)
+            self.scanner, closed = self.scanned(self.scanner, piece)
             self.unchecked += [(self.scanner, each) for each in closed if self.scanner]
         return pieces
 
-    def _scanned(self, scanner: Scanner | None, piece: Piece) -> tuple[Scanner | None, list[Closed]]:
+    def scanned(self, scanner: Scanner | None, piece: Piece) -> tuple[Scanner | None, list[Closed]]:
+        """Feed a piece to the scanner of its document. Returns that scanner, and the values that the piece closed."""
         if isinstance(piece, CallStarted):
             return Scanner(self.plan.tools[piece.name], piece.index), []
         if scanner and isinstance(piece, Content if scanner.call is None else CallArguments):

@@ -50,7 +50,8 @@ class Novelty:
         """A new row of a table or of code is progress, and so is a sentence with a new number."""
         numbers = {word for word in words if word.isdigit()}
         is_progress = (is_row and words not in self._rows) or not numbers <= self._numbers
-        self._rows.add(words if is_row else ())
+        if is_row:
+            self._rows.add(words)
         self._numbers |= numbers
         for phrase in _phrases(self._words, words):
             if is_progress:

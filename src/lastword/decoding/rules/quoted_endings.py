@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from lastword.base.symbols import spell, symbols
-from lastword.core.events import CallArguments, CallStarted, Content
 from lastword.decoding.endings import FUEL
 from lastword.decoding.rules.begun_quote import BegunQuote, unescaped
 from lastword.decoding.scanner import Path, Scanner
@@ -37,10 +36,7 @@ class QuotedEndings:
             written.append(text := spell(ahead.pop(0)))
             state = self._walker.after(state, text)
             for piece in parser.feed(text):
-                if isinstance(piece, CallStarted):
-                    scanner = Scanner(self._transcript.plan.tools[piece.name], piece.index)
-                elif scanner and isinstance(piece, Content if scanner.call is None else CallArguments):
-                    scanner.feed(piece.text)
+                scanner, _ = self._transcript.scanned(scanner, piece)
             if scanner and filled is not None and (scanner.path != filled or not scanner.open):
                 ahead, filled = symbols(propose(state)), None
         return "".join(written)

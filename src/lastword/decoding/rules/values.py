@@ -20,7 +20,7 @@ from lastword.decoding.rules.quotes import Quotes
 from lastword.decoding.sampler import Logits, Mask
 from lastword.decoding.scanner import Path, Scanner
 from lastword.decoding.searches.values.correcting import Corrector, Decision
-from lastword.decoding.searches.values.hearing import LONGEST, find_value, hear
+from lastword.decoding.searches.values.hearing import LONGEST, Heard, find_value, hear
 from lastword.decoding.searches.values.mentions import Mentions
 from lastword.decoding.sites import Site, Tail, site_at
 from lastword.decoding.transcript import Transcript
@@ -211,13 +211,12 @@ class Values(Rule):
             if site.values.is_number_or_text and (heard := find_value(site, written)):
                 is_text = heard.is_quoted or site.is_element
                 if is_text and not _PLAIN_NUMBER.fullmatch(heard.text):
-                    return Search(self._as_a_number(site, self._corrector(site, before), written))
+                    return Search(self._as_a_number(site, self._corrector(site, before), heard))
         return None
 
-    def _as_a_number(self, site: Site, corrector: Corrector, written: str) -> Searching[Action | None]:
+    def _as_a_number(self, site: Site, corrector: Corrector, heard: Heard) -> Searching[Action | None]:
         """A client that takes a number or a string, as for a `Decimal`, cannot read `"$310.00"`."""
-        heard = find_value(site, written)
-        decision = (yield from corrector.respelled_as_number(heard)) if heard else None
+        decision = yield from corrector.respelled_as_number(heard)
         return self._apply(site, decision) if decision else None
 
     def _after_a_comma_in_a_list(self, tail: Tail, token: int, text: str) -> Action | None:
