@@ -84,10 +84,10 @@ class TestEitherEngine:
     def test_a_quote_without_confidence_has_no_odds(self, engine, visit):
         page = visit(engine)
         page.script("document.getElementById('confidence').click()")
-        choose(page, "Quote")
-        assert page.run() == "Valid"
+        page.fill("#prompt", "Extract the city as JSON: We moved to Lisbon.")
+        assert page.run("schema", closed(city={"type": "string", "x-quote": True})) == "Valid"
         assert "confidence" not in page.requests()[-1]
-        quote = json.loads(page.text("#answer"))["fault"]
+        quote = json.loads(page.text("#answer"))["city"]
         assert page.texts("#quotes mark") == [quote]
         assert json.dumps(quote) in page.texts(".unrated")
         assert (page.texts("[data-p], .doubtful"), "%" in page.text("#remarks")) == ([], False)
