@@ -32,6 +32,8 @@ def expected_odds(logits, allowed, options):
         {"top_k": 3, "top_p": 1, "min_p": 0, "temperature": 3},
         {"top_k": 0, "top_p": 0.7, "min_p": 0},
         {"top_k": 0, "top_p": 1},
+        {"top_k": 0, "top_p": 1, "min_p": 0},
+        {"top_k": 0, "top_p": 0.9999, "min_p": 0, "temperature": 4},
         {"top_k": 300, "temperature": 2},
     ],
 )

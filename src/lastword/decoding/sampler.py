@@ -7,9 +7,10 @@ import random
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 from operator import itemgetter
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from lastword.core.errors import LastwordError
 from lastword.core.request import SAMPLERS, Options
 
 Logits = NDArray[np.float32]
-Weights = NDArray[np.float64]
+Weights = NDArray[np.floating[Any]]
 Ids = NDArray[np.intp]
 
 _ANY_BIT = re.compile(b"[^\0]")
@@ -29,8 +30,10 @@ _SHORT_LIST = 1024
 _TABLE_ROWS = 32
 _SPARE = 24
 """How many of the likeliest tokens a mask may refuse before it has to be applied to all."""
-_NEGLIGIBLE = 25.0
-"""Tokens this many logits below the best one have, all together, no mass that top-p could see."""
+_NEGLIGIBLE = 40.0
+"""Tokens this many logits below the best one have, all together, no mass that a draw could hit."""
+_BLOCK = 512
+_ALMOST_ALL = 1 - 1e-12
 BANNED = -1e9
 """Finite, so that the grammar still wins where it allows nothing else."""
 
@@ -109,10 +112,7 @@ class Mask:
 
 
 def top(scores: Logits, count: int) -> Ids:
-    return _ranked(scores, _candidates(scores, count), count)
-
-
-def _ranked(scores: Logits, ids: Ids, count: int) -> Ids:
+    ids = _candidates(scores, count)
     return ids[np.argsort(-scores[ids], kind="stable")[:count]]
 
 
@@ -217,7 +217,8 @@ class Sampler:
 
     def drawn_from(self, logits: Logits, mask: Mask, token: int) -> dict[int, float]:
         """The probabilities with which `sample` has just chosen `token`, likeliest first."""
-        ids, weights = np.array([token]), np.ones(1)
+        weights: Weights = np.ones(1)
+        ids = np.array([token])
         if self._chain and np.count_nonzero(mask.apply(logits) > logits[token] + BANNED / 2) > 1:
             ids, weights = self._chain.weights()
         elif not self._chain and self._options.temperature > 0:
@@ -226,23 +227,60 @@ class Sampler:
         return dict(zip(ids[order].tolist(), (weights[order] / weights.sum()).tolist(), strict=True))
 
     def _among_many(self, scores: Logits) -> int:
+        """A running sum over a whole vocabulary is slow, so a block is drawn first, and then a place in it."""
         ids, weights = self._weights(scores)
-        mass = np.cumsum(weights)
-        return int(ids[np.searchsorted(mass, self._random.random() * mass[-1], side="right")])
+        blocks = np.cumsum(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), dtype=np.float64)
+        point = self._random.random() * blocks[-1]
+        block = int(np.searchsorted(blocks, point, side="right"))
+        before = blocks[block - 1] if block else 0.0
+        mass = np.cumsum(weights[block * _BLOCK :][:_BLOCK], dtype=np.float64)
+        share = min((point - before) / (blocks[block] - before), _ALMOST_ALL)
+        return int(ids[block * _BLOCK + np.searchsorted(mass, share * mass[-1], side="right")])
 
-    def _weights(self, scores: Logits) -> tuple[Ids, Weights]:
-        options, best = self._options, _finite(float(scores.max()))
+    def _weights(self, scores: Logits) -> tuple[Ids, Logits]:
+        """`scores` are changed in place."""
+        options = self._options
+        scores -= _finite(float(scores.max()))
         if options.top_k > 0:
             ids = top(scores, options.top_k)
+            ids = ids[: _nucleus(scores[ids], options.top_p, _exp(scores[ids]).sum())]
         elif options.top_p < 1:
-            ids = _ranked(scores, np.flatnonzero(scores >= best - _NEGLIGIBLE), len(scores))
+            ids = self._nucleus_of_all(scores)
         else:
-            ids = np.flatnonzero(scores >= best + self._floor)
-        kept = scores[ids].astype(np.float64) - best
-        if options.top_p < 1:
-            mass = np.cumsum(np.exp(kept))
-            kept = kept[: np.searchsorted(mass, options.top_p * mass[-1]) + 1]
-        return ids[: len(kept)], np.exp(kept / self._temperature) * (kept >= self._floor)
+            return _all_ids(len(scores)), _exp(scores, self._temperature, self._floor)
+        return ids, _exp(scores[ids], self._temperature, self._floor)
+
+    def _nucleus_of_all(self, scores: Logits) -> Ids:
+        """Only as many tokens are sorted as top-p and min-p can keep."""
+        total, count = _exp(scores).sum(), _FEW
+        while True:
+            ids = top(scores, count)
+            size = _nucleus(scores[ids], self._options.top_p, total)
+            if size < count or scores[ids[-1]] < self._floor:
+                return ids[:size]
+            count *= 8
+
+
+def _nucleus(ranked: Logits, top_p: float, total: float) -> int:
+    """How many of the likeliest tokens top-p keeps."""
+    if top_p >= 1:
+        return len(ranked)
+    return min(int(np.searchsorted(np.cumsum(_exp(ranked), dtype=np.float64), top_p * total)) + 1, len(ranked))
+
+
+def _exp(scores: Logits, temperature: float = 1.0, floor: float = -math.inf) -> Logits:
+    """The best score is 0. Those below `floor`, and those too small to count, get no weight."""
+    floor = max(floor, -_NEGLIGIBLE * temperature)
+    weights: Logits = scores.clip(floor, 0)  # Subnormal results would be slow.
+    weights *= np.float32(1 / temperature)
+    np.exp(weights, out=weights)
+    weights *= scores >= floor
+    return weights
+
+
+@cache
+def _all_ids(count: int) -> Ids:
+    return np.arange(count)
 
 
 def _by_chain(chain: Chain, scores: Logits) -> int:
