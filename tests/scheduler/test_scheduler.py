@@ -9,10 +9,12 @@ from concurrent.futures import Future
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from support.toy_backend import KINDS, Oracle, Rig
 
 from lastword.core.cells import Span
+from lastword.core.errors import LastwordError
 from lastword.core.events import Failed, Finished
 from lastword.core.request import Gbnf, JsonSchema
 from lastword.decoding.rules.closing import Closing
@@ -102,27 +104,42 @@ def test_closing_is_not_done_on_the_loops_thread(monkeypatch):
     assert threads[0] is not rig.engine._thread
 
 
-@pytest.mark.parametrize("heavy_seconds", [1.2, 10])
-def test_a_long_prompt_takes_only_its_share_of_a_streams_time(heavy_seconds, monkeypatch):
-    steps = [(1, 1)]
+@pytest.mark.parametrize(
+    ("milliseconds", "longest_gap"),
+    [
+        pytest.param({1: 17.5, 32: 91, 512: 445}, 0.5, id="experts"),
+        pytest.param({1: 17.5, 32: 91, 2048: 840}, 0.5, id="experts in large passes"),
+        pytest.param({1: 8.15, 2048: 315}, 0.25, id="dense"),
+        pytest.param({1: 1, 512: 200}, 0.07, id="tiny"),
+    ],
+)
+def test_a_long_prompt_and_a_stream_share_the_time(milliseconds, longest_gap, monkeypatch):
+    """The clock is simulated: `milliseconds` are what passes of so many tokens take."""
+    now, passes, size = [0.0], [], 8192
 
-    def pass_time(runs):
-        steps.append((heavy_seconds if any(len(run.cells) > 5 for run in runs) else 1, len(runs)))
+    def take_time(runs):
+        cells = sum(len(run.cells) for run in runs)
+        passes.append((cells, np.interp(cells, list(milliseconds), list(milliseconds.values())) / 1000))
+        now[0] += passes[-1][1]
 
-    def clock():
-        return sum(seconds for seconds, _ in steps)
-
-    monkeypatch.setattr(scheduler, "time", SimpleNamespace(perf_counter=clock, thread_time=lambda: 0))
-    with Rig("attention") as rig:
-        rig.backend.on_launch = pass_time
-        rig.ask(prompt=words(0, 5), max_tokens=30, stream=True)
-        stream = {"prompt": words(1, 5), "max_tokens": 400, "stream": True}
-        rig.ask_all([stream, {"prompt": words(2, 1000), "max_tokens": 1}])
-    shared = [index for index, (_, num_runs) in enumerate(steps) if num_runs == 2]
-    meanwhile = steps[shared[0] : shared[-1]]
-    assert sum(seconds for seconds, _ in meanwhile) < 1.7 * len(meanwhile)
-    if heavy_seconds < 1.6:
-        assert all(num_runs == 2 for _, num_runs in meanwhile)
+    monkeypatch.setattr(scheduler, "time", SimpleNamespace(perf_counter=lambda: now[0], thread_time=lambda: 0))
+    with Rig("attention", pool_size=4 * size, pass_size=max(milliseconds)) as rig:
+        rig.backend.on_launch = take_time
+        rig.ask(prompt=words(0, size), max_tokens=1)
+        alone = now[0]
+        rig.ask(prompt=words(1, 5), max_tokens=30, stream=True)
+        passes.clear()
+        stream = rig.prepare(prompt=words(2, 5), max_tokens=size, stream=True)
+        with rig.engine._changed:
+            stop = rig.service.start(stream, lambda *_: None)
+            long = rig.start(rig.prepare(prompt=words(3, size), max_tokens=1))
+        long.result()
+        stop()
+    meanwhile = passes[: max(index for index, (cells, _) in enumerate(passes) if cells > 1) + 1]
+    seconds = sum(each for _, each in meanwhile)
+    assert alone / seconds > 0.6
+    assert len(meanwhile) * milliseconds[1] / 1000 / seconds > 0.2
+    assert max(each for _, each in meanwhile) < longest_gap
 
 
 def test_a_job_that_waits_for_a_prefix_holds_up_no_other():
@@ -203,8 +220,28 @@ def test_a_worker_that_returns_while_its_sequence_stands_at_an_image_loses_no_ev
     assert isinstance(delivered[-1], Finished)
 
 
-def test_a_failed_pass_ends_every_job():
+def test_a_failed_pass_fails_only_its_own_requests():
+    doomed, later = {"prompt": words(0, 40), "max_tokens": 5}, {"prompt": words(1, 5), "max_tokens": 20}
+
+    def run_out_of_memory(runs):
+        if len(rig.backend.passes) == 1 and len(runs[0].cells) > 1:
+            raise LastwordError("the forward pass failed: out of memory")
+
+    with Rig("attention") as healthy, Rig("attention", pass_size=16, slots=1) as rig:
+        rig.backend.on_launch = run_out_of_memory
+        with rig.engine._changed:
+            failed, waiting = (rig.start(rig.prepare(**wish)) for wish in (doomed, later))
+        assert "out of memory" in str(failed.events()[-1].error)
+        assert waiting.result().content == healthy.ask(**later).content
+        assert rig.ask(**doomed).content == healthy.ask(**doomed).content
+        assert not rig.engine.failure
+
+
+def test_the_engine_stops_if_no_pass_works_any_more():
+    def lose_the_device(runs):
+        raise LastwordError("the device is lost")
+
     with Rig("attention") as rig:
-        rig.backend.on_launch = lambda runs: 1 / 0
+        rig.backend.on_launch = lose_the_device
         assert isinstance(rig.start(rig.prepare(prompt=words(0, 5))).events()[-1], Failed)
-        assert rig.engine.failure.startswith("the engine has stopped")
+        assert rig.engine.failure == "the engine has stopped: the device is lost"

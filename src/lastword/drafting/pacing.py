@@ -8,7 +8,9 @@ _MEMORY = 0.99
 _QUICK_MEMORY = 0.8
 _FADING = 0.998
 _LONGEST_SHORT_PASS = 8
-_LONGEST_GAP_SECONDS = 0.05
+_GAP_SECONDS = 0.05, 1.0
+_PASSES_IN_A_GAP = 24
+"""A piece of a prompt reads all experts, which alone takes several times as long as a pass of one token."""
 _SLOW_SECONDS = 0.0005, 0.02
 _SMALLEST_CHUNK = 64
 """Below this, libllama's attention on a CPU takes a slower path, and a smaller piece can take longer."""
@@ -104,10 +106,12 @@ class Pacer:
         return min(max(self.pass_seconds / 2, least), most) if sequences > 1 else most
 
     def prompt_chunk(self, most: int) -> int:
-        """How many of a prompt's tokens a pass can take without keeping a stream waiting."""
+        """How many of a prompt's tokens a pass takes beside a stream: enough to outweigh the pass's fixed cost."""
         if not self._prompt_token_seconds:
             return most
-        return min(max(int(_LONGEST_GAP_SECONDS / self._prompt_token_seconds), _SMALLEST_CHUNK), most)
+        shortest, longest = _GAP_SECONDS
+        seconds = min(max(_PASSES_IN_A_GAP * self.pass_seconds, shortest), longest)
+        return min(max(int(seconds / self._prompt_token_seconds), _SMALLEST_CHUNK), most)
 
     def cost(self, micro_batches: int, tokens: int) -> float:
         """In passes of no tokens."""

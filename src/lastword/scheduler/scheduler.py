@@ -126,18 +126,35 @@ class Scheduler:
             return
         reads_prompt = any(sequence.in_prompt for sequence, _ in work)
         self._claim.urgent = False
-        if not self._backend.launch(runs):
-            self._make_room()
-            return
         overlaps = self._pacer.overlaps
-        self._use_the_wait(work, overlaps)
-        waiting = time.perf_counter()
-        output = self._backend.collect()
+        try:
+            if not self._backend.launch(runs):
+                self._make_room()
+                return
+            self._use_the_wait(work, overlaps)
+            waiting = time.perf_counter()
+            output = self._backend.collect()
+        except LastwordError as error:
+            self._fail_pass({*(each for each, _ in work), *(each.parent for each, _ in scratch_work)}, error)
+            return
         waited, self._claim.urgent = time.perf_counter() - waiting, True
         self._absorb(work, scratch_work, output, overlaps)
         cells, seconds = sum(len(run.cells) for run in runs), time.perf_counter() - began
         self._pacer.observe(cells, seconds - self._batcher.spent_seconds, reads_prompt, waited)
         self._share.charge(began, seconds)
+
+    def _fail_pass(self, sequences: set[Sequence], error: LastwordError) -> None:
+        """Their memory is in doubt. The engine goes on, unless a pass of one token fails too."""
+        _LOG.error("%s", error)
+        for sequence in sequences:
+            sequence.leave_inline()
+            self._slots.clear(sequence.slot)
+        spare = sequence.slot.id
+        if self._backend.launch([Run(spare, 0, [0], [0])]):
+            self._backend.collect()
+        self._backend.clear(spare)
+        for sequence in sequences:
+            self._fail(sequence, error)
 
     def _place_branches(self) -> None:
         self._scratch.release()
