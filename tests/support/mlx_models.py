@@ -68,7 +68,7 @@ def _write(folder, config, weights):
     return folder
 
 
-def random_folder(parent, architecture, more_markers=(), family="plain", seed=0):
+def random_folder(parent, architecture, more_markers=(), family="plain", seed=0, **changes):
     """Its weights have a few more rows than its tokenizer has tokens, as most published ones do."""
     pytest.importorskip("mlx_lm")
     folder = parent / f"{architecture}-{family}-{seed}"
@@ -79,7 +79,7 @@ def random_folder(parent, architecture, more_markers=(), family="plain", seed=0)
         tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | {"id": token, "content": marker})
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     config = {"model_type": architecture, "vocab_size": len(tokenizer["model"]["vocab"]) + 5}
-    config |= _COMMON | _CONFIGS[architecture]
+    config |= _COMMON | _CONFIGS[architecture] | changes
     code = importlib.import_module(f"mlx_lm.models.{architecture}")
     return _write(folder, config, _randomized(code.Model(code.ModelArgs.from_dict(config)), seed))
 
@@ -181,6 +181,17 @@ def config_of(folder):
 
 def edit_config(folder, **changes):
     (folder / "config.json").write_text(json.dumps(config_of(folder) | changes))
+
+
+def quantize(folder, bits):
+    """Rewrite a model as `mlx_lm.convert` does."""
+    import mlx.core as mx
+    from mlx.utils import tree_flatten
+    from mlx_lm.utils import load_model, quantize_model
+
+    model, config = quantize_model(*load_model(folder), 32, bits)
+    mx.eval(weights := dict(tree_flatten(model.parameters())))
+    return _write(folder, config, weights)
 
 
 def their_head(kind, config):

@@ -1,10 +1,20 @@
 """The heads on MLX say what mlx-vlm's say, and change no reply."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.mlx_models import BLOCK_SIZE, config_of, edit_config, random_folder, random_head, their_head, with_own_head
+from support.mlx_models import (
+    BLOCK_SIZE,
+    config_of,
+    edit_config,
+    quantize,
+    random_folder,
+    random_head,
+    their_head,
+    with_own_head,
+)
 from support.servers import eager
 
 from lastword.memory.backend import HeadRun, Run
@@ -114,6 +124,22 @@ def test_a_quantized_head_beside_a_quantized_model_says_nearly_the_same(tmp_path
         mx.save_safetensors(str(place / "model.safetensors"), weights)
         edit_config(place, quantization={"group_size": 32, "bits": 8})
     assert 0 < np.abs(logits() - before).mean() < 0.1 * before.std()
+
+
+@pytest.mark.parametrize(("kind", "architecture"), [("dflash2", "qwen3_5"), ("mtp", "qwen3_5_moe")])
+def test_a_head_is_quantized_as_its_model_is_and_says_nearly_the_same(tmp_path, kind, architecture):
+    folder = random_head(model := random_folder(tmp_path, architecture), kind)
+    exact, rows = ours(model, folder)
+    packed, _ = ours(quantize(shutil.copytree(model, tmp_path / "packed"), 8), folder)
+    assert 0.25 < packed.num_bytes / exact.num_bytes < 0.4
+
+    def logits(head):
+        head.load()
+        head.forward([HeadRun(0, 0, TOKENS, rows)], "none")
+        return head.forward([HeadRun(0, len(rows), [97, 0, 0], rows[:3])], "all").logits
+
+    right = logits(exact)
+    assert np.abs(logits(packed) - right).mean() < 0.1 * right.std()
 
 
 @pytest.mark.parametrize("kind", ["mtp", "dflash", "dflash2", "simple"])

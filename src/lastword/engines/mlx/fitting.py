@@ -50,7 +50,7 @@ def wired_limit() -> int | None:
 
 
 def fitted(name: str, parts: Sequence[Needs], trained_length: int, settings: Settings) -> Settings:
-    """With the context that fits. `parts` are the model and its draft."""
+    """With the slots and the context that fit. `parts` are the model and its draft."""
     wanted, limit = settings.pool_size(trained_length), wired_limit()
     if limit is not None:
         mx.set_wired_limit(limit)
@@ -58,20 +58,33 @@ def fitted(name: str, parts: Sequence[Needs], trained_length: int, settings: Set
         return replace(settings, context_size=wanted)
     weights, for_a_token, for_a_slot = map(sum, zip(*parts, strict=True))
     memory = psutil.virtual_memory().total if limit is None else limit
-    fixed = weights + for_a_slot * settings.slots + (settings.fit.margins_mib[0] << 20)
-    least = wanted if settings.context_size is not None else min(wanted, settings.fit.least_context)
-    if (needed := fixed + least * for_a_token) > memory:
+    fixed = weights + (settings.fit.margins_mib[0] << 20)
+
+    def context_beside(slots: int) -> int:
+        room = (memory - fixed - slots * for_a_slot) // max(for_a_token, 1)
+        return min(room, replace(settings, slots=slots).pool_size(trained_length))
+
+    fewest = 1 if settings.slots == Settings.slots else settings.slots
+    least = replace(settings, slots=fewest).pool_size(trained_length)
+    least = least if settings.context_size is not None else min(least, settings.fit.least_context)
+    if context_beside(fewest) < least:
+        needed = fixed + fewest * for_a_slot + least * for_a_token
         remedies = ["take a smaller quantization"]
-        remedies += ["lower -c or -np"] * (weights < memory)
+        remedies += ["lower -c" + " or -np" * (fewest > 1)] * (weights < memory)
         remedies += ["raise the limit with `sudo sysctl iogpu.wired_limit_mb=N`"] * (limit is not None)
         raise SetupError(
             f"{name} does not fit: with {least} tokens of context it needs {_gib(needed)}, of which {_gib(weights)} "
             f"are weights, and MLX may use {_gib(memory)}; {', or '.join(remedies)}"
         )
-    size = min(wanted, (memory - fixed) // max(for_a_token, 1))
+    # A request can wait for a slot, but not for a longer context. So more slots may cost at most half of the context.
+    enough = max(least, context_beside(fewest) // 2)
+    slots = max(count for count in range(fewest, settings.slots + 1) if context_beside(count) >= enough)
+    size = context_beside(slots)
+    if slots < settings.slots:
+        _LOG.warning("--fit: -np is %d and not %d, to stay within %s", slots, settings.slots, _gib(memory))
     if size < wanted:
         _LOG.warning("--fit: the context is %d tokens and not %d, to stay within %s", size, wanted, _gib(memory))
-    return replace(settings, context_size=size)
+    return replace(settings, context_size=size, slots=slots)
 
 
 def _gib(size: int) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
+from mlx.utils import tree_map
 from mlx_lm.utils import infer_quant_config
 
 from lastword.core.errors import SetupError
@@ -22,6 +23,10 @@ from lastword.scheduler.settings import HeadFile, Settings
 Weights = dict[str, mx.array]
 Memory = list[Attention]
 
+_LEAST_BITS = 4
+_LEAST_GROUP_SIZE = 32
+"""Of MLX's affine quantization. A model in another mode may have smaller groups."""
+
 
 def read_weights(folder: Path) -> Weights:
     """Their values stay on disk for now."""
@@ -32,6 +37,15 @@ def read_weights(folder: Path) -> Weights:
         except (RuntimeError, ValueError) as error:
             raise SetupError(f"{path}: {first_line(error)}") from error
     return weights
+
+
+def _quantize(module: Any, group_size: int, bits: int) -> None:
+    """The model checks every guess, so this changes no reply. The routers of experts are small, and stay exact."""
+
+    def suits(path: str, part: Any) -> bool:
+        return hasattr(part, "to_quantized") and not part.weight.shape[-1] % group_size and not path.endswith("gate")
+
+    nn.quantize(module, group_size, bits, class_predicate=suits)
 
 
 class MlxHead:
@@ -46,6 +60,8 @@ class MlxHead:
             module.load_weights(list(weights.items()))
         except ValueError as error:
             raise SetupError(f"{file.path}: its weights are not those of this head: {first_line(error)}") from error
+        if (packing := target.config.get("quantization")) and not any(name.endswith(".scales") for name in weights):
+            _quantize(module, max(packing["group_size"], _LEAST_GROUP_SIZE), max(packing["bits"], _LEAST_BITS))
         module.eval()
         self.file, self._module, self._target = file, module, target
         self.pass_size = max(settings.micro_batch_size, file.block_size)
@@ -71,7 +87,9 @@ class MlxHead:
         raise NotImplementedError
 
     def load(self) -> None:
-        mx.eval(self._module.state)
+        """A tensor at a time, so that the unquantized weights are never all in memory."""
+        tree_map(mx.eval, self._module.state)
+        mx.clear_cache()
 
     def forward(self, runs: Sequence[HeadRun], outputs: HeadOutputs) -> Output | None:
         memories = [self._memories[run.sequence] for run in runs]
