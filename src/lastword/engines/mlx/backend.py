@@ -1,8 +1,9 @@
-"""The `Backend` on MLX. A pass is one evaluation, which is started and then left to the device."""
+"""The `Backend` on MLX. The device starts on a pass while the rest of its graph is built."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,15 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lastword.core.cells import Span
+from lastword.core.errors import LastwordError
 from lastword.engines.mlx.media import index_at, sight_of
 from lastword.engines.mlx.memory import REACH, Attention, Layer, bytes_of
-from lastword.engines.mlx.network import Network
+from lastword.engines.mlx.network import Network, first_line
 from lastword.memory.backend import Abilities, Output, Run, State
 from lastword.scheduler.settings import Settings
 
 _MOST_PADDING = 32
 """Cells. A run that would need more, such as a prompt, goes through the weights apart from the shorter ones."""
 _MOST_OUTPUTS = 128
+_MOST_CACHED = 1 / 32
+"""MLX's freed buffers, as a share of the memory in use."""
+_PASSES_BETWEEN_RELEASES = 32
+"""The pass after a release allocates all its buffers anew."""
 
 
 class _Group(NamedTuple):
@@ -78,17 +84,34 @@ class MlxBackend:
         self._runs: Sequence[Run] = ()
         self._groups: list[_Group] = []
         self._pending: list[mx.array] = []
+        self._passes_since_release = 0
 
     def launch(self, runs: Sequence[Run]) -> bool:
         lengths = [len(run.cells) for run in runs]
         if sum(memory[0].size for memory in self._memories) + sum(lengths) > self.abilities.pool_size:
             return False
         self._runs = runs
-        self._groups = [self._lay_out(indexes) for indexes in groups_of(lengths, self._network.takes_batches)]
-        self._pending = [array for group in self._groups for array in group[1:] if array is not None]
-        self._pending += [array for run in runs for layer in self._memories[run.sequence] for array in layer.arrays()]
-        mx.async_eval(self._pending)
+        with self._containing_failure():
+            self._groups = [self._lay_out(indexes) for indexes in groups_of(lengths, self._network.takes_batches)]
+            self._pending += [array for group in self._groups for array in group[1:] if array is not None]
+            self._pending += [array for run in runs for array in self._arrays(run.sequence)]
+            mx.async_eval(self._pending)
         return True
+
+    def _arrays(self, sequence: int) -> list[mx.array]:
+        return [array for layer in self._memories[sequence] for array in layer.arrays()]
+
+    @contextmanager
+    def _containing_failure(self) -> Iterator[None]:
+        """A failed pass leaves its own sequences half written, until they are cleared."""
+        try:
+            yield
+        except Exception as error:  # MLX's, or those of any model's own code.
+            self._groups, self._pending = [], []
+            with suppress(RuntimeError):  # Work that is still queued may fail too, and must not fail the next pass.
+                mx.synchronize()
+            mx.clear_cache()
+            raise LastwordError(f"MLX could not run the model: {first_line(error)}") from error
 
     def _lay_out(self, indexes: list[int]) -> _Group:
         runs = [self._runs[index] for index in indexes]
@@ -100,7 +123,11 @@ class MlxBackend:
             if media.offset + width == media.span.size:
                 self._spans[runs[0].sequence].append(media.span._replace(encode=None))
         sight = sight_of(runs[0], self._network.dtype)
-        result = self._network.run(memories, rows, wanted, [run.position for run in runs], sight)
+        # A prompt gains little by an early start, which would keep every layer's output, even where nothing needs it.
+        starts_early = bool(wanted) and width <= REACH + 1
+        result = self._network.run(memories, rows, wanted, [run.position for run in runs], sight, starts_early)
+        if starts_early:
+            self._pending += result.layers  # MLX reports a failure through the arrays of the evaluation that failed.
         hidden = None
         if self._hidden_layers is not None:
             parts = [result.layers[layer - 1] for layer in self._hidden_layers] or [result.last]
@@ -108,7 +135,8 @@ class MlxBackend:
         return _Group(indexes, result.logits.astype(mx.float32) if wanted else None, hidden)
 
     def collect(self) -> Output:
-        mx.eval(self._pending)
+        with self._containing_failure():
+            mx.eval(self._pending)
         runs, groups, self._groups, self._pending = self._runs, self._groups, [], []
         logits: dict[int, NDArray[np.float32]] = {}
         hidden: dict[int, NDArray[np.float32]] = {}
@@ -119,9 +147,16 @@ class MlxBackend:
                 logits[index], rows = rows[:count], rows[count:]
                 if group.hidden is not None:
                     hidden[index] = np.asarray(group.hidden)[row, : len(runs[index].cells)]
-        if any(len(run.cells) > REACH + 1 for run in runs):
-            mx.clear_cache()  # No later pass has a use for buffers of a prompt's sizes.
+        self._release_buffers(after_prompt=any(len(run.cells) > REACH + 1 for run in runs))
         return Output(_in_order(logits), _in_order(hidden) if hidden else None)
+
+    def _release_buffers(self, after_prompt: bool) -> None:
+        """MLX keeps a freed buffer for another of its size. A prompt's sizes and a shorter context's never recur."""
+        self._passes_since_release += 1
+        is_due = self._passes_since_release >= _PASSES_BETWEEN_RELEASES
+        if after_prompt or (is_due and mx.get_cache_memory() > _MOST_CACHED * mx.get_active_memory()):
+            mx.clear_cache()
+            self._passes_since_release = 0
 
     def keep_hidden_rows(self, layers: Sequence[int] = (), outputs_only: bool = False) -> None:
         assert all(layers), "the first layer's input is not kept"
@@ -149,6 +184,7 @@ class MlxBackend:
     def share(self, source: int, target: int, position: int) -> bool:
         """The copy takes memory only from its first pass on, and that is where room is made."""
         size = index_at(self._spans[source], position)
+        mx.async_eval(self._arrays(source))  # Lazy work that both hold would be lost with a failed pass of either.
         self._memories[target] = [layer.copy(size) for layer in self._memories[source]]
         self._spans[target] = _before(self._spans[source], size)
         return True

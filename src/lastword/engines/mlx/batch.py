@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.models import base
 from mlx_lm.models.cache import ArraysCache
 
+from lastword.engines.mlx.attention import fused_attention
 from lastword.engines.mlx.memory import REACH, Attention, Recurrence, States, Step
 
 
@@ -27,12 +28,14 @@ class Rows:
 
 def attend(queries: mx.array, keys: Any, values: Any, cache: Any, scale: float, mask: Any, sinks: Any = None) -> Any:
     """mlx-lm's `scaled_dot_product_attention`, which also takes `Rows`."""
-    if not isinstance(keys, Rows):
+    if isinstance(keys, mx.array):
+        return fused_attention(queries, keys, values, scale, mask, sinks)
+    if not isinstance(keys, Rows):  # A quantized cache, of another user of mlx-lm in this process.
         return base.scaled_dot_product_attention(queries, keys, values, cache, scale, mask, sinks)
     outputs = []
     for row, length in enumerate(keys.lengths):
         own = queries[row : row + 1, :, :length], keys.items[row], values.items[row]
-        output = mx.fast.scaled_dot_product_attention(*own, scale=scale, mask=mask.items[row], sinks=sinks)
+        output = fused_attention(*own, scale, mask.items[row], sinks)
         padding = queries.shape[2] - length
         outputs.append(mx.pad(output, [(0, 0), (0, 0), (0, padding), (0, 0)]) if padding else output)
     return mx.concatenate(outputs)
@@ -96,12 +99,17 @@ class RecurrenceBatch(ArraysCache):
     """A pass writes every recurrent state anew in any case, so these are stacked for it and parted again."""
 
     def __init__(self, layers: Sequence[Recurrence], lengths: Sequence[int]) -> None:
-        super().__init__(len(layers[0].states))
+        super().__init__(0)
+        del self.cache
         self._layers, self._lengths = layers, lengths
         self._mixing: tuple[Callable[..., object], mx.array] | None = None
-        self.cache: Any = [_stacked(states) for states in zip(*(layer.states for layer in layers), strict=True)]
         if len(set(lengths)) > 1:
             self.prepare(list(lengths))
+
+    @cached_property
+    def cache(self) -> Any:
+        """Laid out when the model reaches this layer, by which time the device is at work on the earlier ones."""
+        return [_stacked(states) for states in zip(*(layer.states for layer in self._layers), strict=True)]
 
     def remember(self, mixer: Callable[..., object], inputs: mx.array) -> None:
         """`mixer` is the part of the layer that has just turned `inputs` into these states."""

@@ -7,6 +7,7 @@ takes a token back, and make all as long as the longest.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -102,8 +103,19 @@ class Recurrence:
     """A state of fixed size, which sums up all cells so far."""
 
     def __init__(self, states: States, size: int = 0) -> None:
-        self.states, self.size = states, size
+        self._states: States | Callable[[], States] = states
+        self.size = size
         self.step: Step | None = None
+
+    @property
+    def states(self) -> States:
+        if callable(self._states):
+            self._states = self._states()
+        return self._states
+
+    @states.setter
+    def states(self, states: States) -> None:
+        self._states = states
 
     def arrays(self) -> list[mx.array]:
         return [state for state in self.states if state is not None]
@@ -112,11 +124,12 @@ class Recurrence:
         return position >= self.size or (self.step is not None and position >= self.step.start)
 
     def cut(self, position: int) -> None:
-        """The work is lazy, and so becomes a part of the sequence's next pass."""
+        """The work, and the building of its graph, become a part of the sequence's next pass."""
         if position < self.size:
             assert self.step
             start, before, replay = self.step
-            self.states, self.size = replay(before, position - start) if position > start else before, position
+            self._states = partial(replay, before, position - start) if position > start else before
+            self.size = position
 
     def copy(self, position: int) -> Recurrence:
         assert position == self.size

@@ -23,9 +23,12 @@ from lastword.engines.mlx.media import Sight, rotated
 from lastword.engines.mlx.memory import Attention, Layer, Recurrence
 from lastword.models.mlx_folder import read_identity
 
+_LAYERS_AT_ONCE = 4
+"""How many layers the device is handed at a time. Each handover costs a command buffer."""
+
 
 class Result(NamedTuple):
-    """Nothing in it has been computed yet. `last` and `layers` are by sequence and cell, padding included."""
+    """Its arrays are lazy. `last` and `layers` are by sequence and cell, padding included."""
 
     logits: mx.array
     last: mx.array
@@ -39,6 +42,7 @@ class _Call:
     wanted: mx.array | None
     """The cells that need logits, counted through the padded rows. None is all."""
     sight: Sight | None
+    starts_early: bool
     last: Any = None
     layers: list[mx.array] = field(default_factory=list)
 
@@ -120,17 +124,19 @@ class Network:
         wanted: Sequence[int],
         positions: Sequence[int] | None = None,
         sight: Sight | None = None,
+        starts_early: bool = False,
     ) -> Result:
         """Feed a row of tokens to each memory. `wanted` are the cells that need logits, counted through padded rows.
 
-        With a `sight` there is one row, which stands for its cells.
+        With a `sight` there is one row, which stands for its cells. With `starts_early` the device computes each
+        layer's output while the graph of the later layers is built.
         """
         if not hasattr(_THREAD, "streams") and threading.current_thread().daemon:
             _THREAD.streams = _Streams()
         tokens, lengths = padded(rows), [len(row) for row in rows]
         is_causal = not (sight and sight.is_indivisible)
         caches = [batch_of(layers, lengths, positions, is_causal) for layers in zip(*memories, strict=True)]
-        call = _Call(None if len(wanted) == tokens.size else mx.array(list(wanted) or [0]), sight)
+        call = _Call(None if len(wanted) == tokens.size else mx.array(list(wanted) or [0]), sight, starts_early)
         given = {"input_embeddings": sight.rows[:1]} if sight else {}
         token = _CALL.set(call)
         try:
@@ -221,6 +227,8 @@ def _keep_output(layer: Callable[..., Any], *arguments: Any, **keywords: Any) ->
     if call.sight and (depth := len(call.layers) + 1) < len(call.sight.rows):
         output += call.sight.rows[depth]
     call.layers.append(output[0] if isinstance(output, tuple) else output)
+    if call.starts_early and len(call.layers) % _LAYERS_AT_ONCE == 1:
+        mx.async_eval(call.layers[-1])
     return output
 
 

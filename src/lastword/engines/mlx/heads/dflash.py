@@ -18,6 +18,7 @@ from mlx_lm.models.rope_utils import initialize_rope
 
 from lastword.drafting.drafts import Drafter
 from lastword.drafting.heads.dflash import BlockShape, DFlashDrafter
+from lastword.engines.mlx.attention import fused_attention
 from lastword.engines.mlx.batch import AttentionBatch, padded
 from lastword.engines.mlx.heads.dflash_config import DFlashConfig
 from lastword.engines.mlx.heads.head import Memory, MlxHead, Weights
@@ -64,8 +65,7 @@ class _BlockAttention(nn.Module):
             memory.cut(size)
             mask = create_causal_mask(count, seen[0].shape[2] - count, memory.window) if self._is_causal else None
             scale, sinks = self._head_size**-0.5, self.get("attention_sink_bias")
-            own = queries[row : row + 1]
-            outputs.append(mx.fast.scaled_dot_product_attention(own, *seen, scale=scale, mask=mask, sinks=sinks))
+            outputs.append(fused_attention(queries[row : row + 1], *seen, scale, mask, sinks))
         return self.o_proj(mx.concatenate(outputs).swapaxes(1, 2).flatten(2))
 
 
