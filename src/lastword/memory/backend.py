@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lastword.core.cells import Span
+from lastword.core.errors import LastwordError
 
 Vector = NDArray[np.float32]
 State = Sized
@@ -40,7 +41,7 @@ class Output(NamedTuple):
     logits: NDArray[np.float32]
     """A row for each of the runs' outputs."""
     hidden: NDArray[np.float32] | None = None
-    """A row for each cell, after `keep_hidden_rows`."""
+    """A row for each cell, after `keep_hidden_rows`. None if the rows stay on the device, for a head to read there."""
 
 
 class Abilities(NamedTuple):
@@ -64,13 +65,24 @@ class Abilities(NamedTuple):
     """Spare sequences for branches, numbered after the slots. Only where sharing cells copies nothing."""
 
 
+class PassError(LastwordError):
+    """A pass has failed. The back end can go on, but the `lost` sequences serve for nothing until they are cleared.
+
+    They are those of the pass, and with a recurrent state maybe others too.
+    """
+
+    def __init__(self, message: str, lost: Iterable[int]) -> None:
+        super().__init__(message)
+        self.lost = frozenset(lost)
+
+
 class Backend(Protocol):
     """Sequences are numbered from 0. Only one thread calls it, and nothing but `collect` while a pass is under way."""
 
     abilities: Abilities
 
     def launch(self, runs: Sequence[Run]) -> bool:
-        """Start a pass. False if the memory has no room for it, and is then unchanged."""
+        """Start a pass. False if the memory has no room for it, and is then unchanged. May raise `PassError`."""
 
     def collect(self) -> Output:
         """Wait for the pass."""
@@ -113,6 +125,12 @@ class HeadRun(NamedTuple):
     position: int
     tokens: Sequence[int]
     rows: Sequence[Vector] = ()
+    places: range = range(0)
+    """Instead of `rows`, where those stay on the device: the cells' indexes in the model's last pass."""
+
+    @property
+    def size(self) -> int:
+        return max(len(self.tokens), len(self.rows), len(self.places))
 
 
 HeadOutputs = Literal["none", "all", "rows"]
@@ -128,9 +146,10 @@ class Head(Protocol):
     """Otherwise it reads the model's."""
 
     def forward(self, runs: Sequence[HeadRun], outputs: HeadOutputs) -> Output | None:
-        """None if the memory has no room."""
+        """None if the memory has no room, or the pass fails."""
 
-    def cut(self, sequence: int, position: int) -> None: ...
+    def cut(self, sequence: int, position: int) -> None:
+        """A sliding window may have lost the cells before `position`. The head then goes on without them."""
 
     def share(self, source: int, target: int) -> None:
         """Give an empty sequence all that another holds."""

@@ -2,6 +2,7 @@
 
 A head reads one hidden row for each of the model's cells. Where it has just drafted, it starts on them at once, while
 the host checks the draft. Other rows wait, so that a head that is not worth asking reads many at a time.
+Rows that stay on the device cannot wait, since the model's next pass overwrites them.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ class _Trail:
     """How many of `cells` the head holds. It may hold guesses after them."""
     rows: list[Vector] = field(default_factory=list)
     """The model's, for its last cells."""
+    places: range = range(0)
+    """Instead of `rows`, where those stay on the device: the unread cells' indexes in the model's last pass."""
 
 
 class HeadMemory:
@@ -49,19 +52,22 @@ class HeadMemory:
         return trail.rows[-back] if back <= len(trail.rows) else self._blank
 
     def observe(self, runs: Sequence[Run], output: Output) -> None:
-        assert output.hidden is not None
         if any(trail.size - trail.read > _LONGEST_BACKLOG for trail in self._trails):
             self.catch_up(range(len(self._trails)))
-        rows = iter(output.hidden)
+        places = range(0)
         for run in runs:
             trail = self._trails[run.sequence]
             if trail.cells[trail.size :] != [run.cells[0]]:
                 trail.read = min(trail.read, trail.size)
             trail.cells[trail.size :] = run.cells
             trail.size += len(run.cells)
-            trail.rows += [next(rows).copy() for _ in run.cells]
+            places = range(places.stop, places.stop + len(run.cells))
+            if output.hidden is None:
+                trail.places = places
+            else:
+                trail.rows += [output.hidden[place].copy() for place in places]
         asked, self._asked = self._asked, set()
-        self.catch_up(sorted(asked))
+        self.catch_up([run.sequence for run in runs] if output.hidden is None else sorted(asked))
 
     def cut(self, slot: int, size: int) -> None:
         """A lagging head keeps one cell more. The model mostly feeds that again, and the row before it may be gone."""
@@ -96,7 +102,7 @@ class HeadMemory:
             for slot in behind:
                 if room:
                     runs.append(self._take_unread(slot, room))
-                    room -= len(runs[-1].rows)
+                    room -= runs[-1].size
             if self._head.has_memory:
                 self.forward(runs, "none")
 
@@ -104,14 +110,17 @@ class HeadMemory:
         self.drop_guesses(slot)
         trail = self._trails[slot]
         start, end = trail.read, min(trail.size, trail.read + most)
-        rows = [self.row_before(slot, index + 1 - self._lag) for index in range(start, end)]
         trail.read = end
+        if trail.places:
+            places, trail.places = trail.places[:most], trail.places[most:]
+            return HeadRun(slot, start, [], places=places)
+        rows = [self.row_before(slot, index + 1 - self._lag) for index in range(start, end)]
         del trail.rows[: max(len(trail.rows) - (trail.size - end) - self._kept_rows, 0)]
         tokens = [max(cell, 0) for cell in trail.cells[start:end]]  # Of media, it sees only the model's rows.
         return HeadRun(slot, start, tokens if self._lag else [], rows)
 
     def forward(self, runs: Sequence[HeadRun], outputs: HeadOutputs) -> Output | None:
-        """A head that has no room forgets these slots, and goes on without their past."""
+        """A head that fails, or has no room, forgets these slots, and goes on without their past."""
         output = self._head.forward(runs, outputs)
         if outputs != "none":
             self._asked.update(run.sequence for run in runs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import llama_cpp
@@ -14,12 +15,11 @@ from numpy.typing import NDArray
 from lastword.core.errors import LastwordError, SetupError
 from lastword.engines.llama import parameters
 from lastword.engines.llama.batch import Batch, Encoded, rows_at
+from lastword.engines.llama.contexts import NO_ROOM, ThreadPools, recover
 from lastword.engines.llama.log import take_error
 from lastword.engines.llama.model import LoadedModel
-from lastword.memory.backend import Abilities, Media, Output, Run, State
+from lastword.memory.backend import Abilities, Media, Output, PassError, Run, State
 from lastword.scheduler.settings import Adapter, Settings
-
-_NO_ROOM = 1
 
 
 def _load_adapter(model: LoadedModel, adapter: Adapter) -> Any:
@@ -34,7 +34,8 @@ def _load_adapter(model: LoadedModel, adapter: Adapter) -> Any:
 
 
 class LlamaBackend:
-    def __init__(self, model: LoadedModel, settings: Settings) -> None:
+    def __init__(self, model: LoadedModel, settings: Settings, threads: ThreadPools | None = None) -> None:
+        """`threads` are those of another back end, with which this one takes turns."""
         size = settings.pool_size(model.trained_length())
         self._adapters = [_load_adapter(model, adapter) for adapter in settings.adapters]
         self._window = parameters.sliding_window(model.handle, settings)
@@ -46,6 +47,9 @@ class LlamaBackend:
         if not handle:
             raise SetupError(f"a context of {size} tokens cannot be made (see -c): {take_error()}")
         self.handle = handle
+        self._own_threads = ThreadPools()
+        self.threads = threads or self._own_threads
+        self.threads.attach(handle)
         self._memory = llama_cpp.llama_get_memory(handle)
         if not self._memory or llama_cpp.llama_model_has_encoder(model.handle):
             self.close()
@@ -75,9 +79,14 @@ class LlamaBackend:
         """The recurrent sequences that can still go back into the last pass."""
         self._media_ends: dict[int, int] = {}
         """libllama counts a rollback in positions, so a recurrent state cannot go back into an image."""
+        self._lost: set[int] = set()
+        """The sequences that a failed pass has spoiled, until they are cleared."""
         self._batch = Batch(capacity)
 
     def launch(self, runs: Sequence[Run]) -> bool:
+        if self._lost and any(run.sequence in self._lost for run in runs):
+            raise PassError("the forward pass failed: an earlier failure has spoiled its memory", self._lost)
+        self._fresh = set()
         if media := runs[0].media:
             return self._launch_media(runs[0], media)
         tokens: list[int] = []
@@ -90,30 +99,39 @@ class LlamaBackend:
             positions += range(run.position, run.position + len(run.cells))
             sequences += [run.sequence] * len(run.cells)
         batch, self._outputs = self._batch.filled(tokens, positions, sequences, outputs), outputs
-        has_room = self._decode(batch)
-        self._fresh = self._able_to_go_back(runs) if self._recurrent and has_room else set()
+        has_room = self._decode(batch, runs)
+        if self._recurrent and has_room:
+            self._fresh = self._able_to_go_back(runs)
         return has_room
 
     def _launch_media(self, run: Run, media: Media) -> bool:
         count, start = len(run.cells), run.position - media.offset
         encoded: Encoded = media.content
         part = slice(media.offset, media.offset + count)
-        self._outputs, self._fresh = [count - 1] * len(run.outputs), set()
+        self._outputs = [count - 1] * len(run.outputs)
         self._batch.filled([0] * count, [0] * count, [run.sequence] * count, self._outputs)
         self._media_ends[run.sequence] = start + media.span.positions
         if media.span.is_indivisible:
             llama_cpp.llama_set_causal_attn(self.handle, False)
         try:
-            return self._decode(self._batch.with_rows(encoded.rows[part], encoded.positions(start, part)))
+            return self._decode(self._batch.with_rows(encoded.rows[part], encoded.positions(start, part)), [run])
         finally:
             if media.span.is_indivisible:
                 llama_cpp.llama_set_causal_attn(self.handle, True)
 
-    def _decode(self, batch: Any) -> bool:
-        status = llama_cpp.llama_decode(self.handle, batch) if self._windows_leave_room(self._batch.size) else _NO_ROOM
-        if status not in (0, _NO_ROOM):
-            raise LastwordError(f"the forward pass failed: {take_error()}")
-        return not status
+    def _decode(self, batch: Any, runs: Sequence[Run]) -> bool:
+        status = llama_cpp.llama_decode(self.handle, batch) if self._windows_leave_room(self._batch.size) else NO_ROOM
+        if status in (0, NO_ROOM):
+            return not status
+        self._lost.update(run.sequence for run in runs)
+        # A pass of several sequences moves the recurrent states that lie between theirs. libllama notes the new places
+        # before it copies, so after a failure any sequence may point to the state of another.
+        if self._recurrent and len(runs) > 1:
+            self._lost.update(each for each in range(self._num_sequences) if self._size(each))
+        raise PassError(f"the forward pass failed: {recover(self.handle)}", self._lost)
+
+    def _size(self, sequence: int) -> int:
+        return int(llama_cpp.llama_memory_seq_pos_max(self._memory, sequence)) + 1
 
     def _able_to_go_back(self, runs: Sequence[Run]) -> set[int]:
         """A micro-batch of several sequences moves others' states and not their snapshots, and libllama cannot tell."""
@@ -134,8 +152,7 @@ class LlamaBackend:
         window, pool_size = self._window, self.abilities.pool_size
         if not window or window * self._num_sequences + tokens <= pool_size:
             return True
-        ends = (llama_cpp.llama_memory_seq_pos_max(self._memory, each) for each in range(self._num_sequences))
-        return sum(min(end + 1, window) for end in ends) + tokens <= pool_size
+        return sum(min(self._size(each), window) for each in range(self._num_sequences)) + tokens <= pool_size
 
     def collect(self) -> Output:
         pointer, count = llama_cpp.llama_get_logits(self.handle), len(self._outputs)
@@ -151,6 +168,16 @@ class LlamaBackend:
         if not layers:
             llama_cpp.llama_set_embeddings_nextn(self.handle, True, outputs_only)
         self._hidden = partial(self._layer_inputs, layers) if layers else partial(self._last_layer, outputs_only)
+
+    def leave_layers_on_device(self, layers: Sequence[int], reader: Any) -> None:
+        """After `keep_hidden_rows`. If the context `reader` can read the rows in place, `Output.hidden` is None."""
+        if any(first >= second for first, second in pairwise(layers)):  # libllama joins them in ascending order.
+            return
+        llama_cpp.llama_set_embeddings_layer_inp_dev(self.handle, True)
+        if llama_cpp.llama_supports_embd_row(reader):
+            self._hidden = None
+        else:
+            llama_cpp.llama_set_embeddings_layer_inp_dev(self.handle, False)
 
     def _layer_inputs(self, layers: Sequence[int]) -> NDArray[np.float32]:
         pointers = (llama_cpp.llama_get_embeddings_layer_inp(self.handle, layer) for layer in layers)
@@ -189,10 +216,13 @@ class LlamaBackend:
 
     def clear(self, sequence: int) -> None:
         self._media_ends.pop(sequence, None)
+        self._lost.discard(sequence)
         self._fresh.discard(sequence)
         llama_cpp.llama_memory_seq_rm(self._memory, sequence, -1, -1)
 
     def share(self, source: int, target: int, position: int) -> bool:
+        if source in self._lost:
+            return False
         self._media_ends[target] = self._media_ends.get(source, -1)
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
         llama_cpp.llama_memory_seq_rm(self._memory, target, position, -1)
@@ -208,6 +238,8 @@ class LlamaBackend:
         return state
 
     def restore(self, sequence: int, state: State, position: int) -> bool:
+        if sequence in self._lost:
+            return False
         self._media_ends[sequence] = min(self._media_ends.get(sequence, -1), position)
         return self._read(sequence, state) and llama_cpp.llama_memory_seq_rm(self._memory, sequence, position, -1)
 
@@ -218,3 +250,4 @@ class LlamaBackend:
 
     def close(self) -> None:
         llama_cpp.llama_free(self.handle)
+        self._own_threads.close()

@@ -13,6 +13,7 @@ from lastword.core.errors import LastwordError, SetupError
 from lastword.engines.embedding import Vectors
 from lastword.engines.llama import parameters
 from lastword.engines.llama.batch import Batch, rows_at
+from lastword.engines.llama.contexts import ThreadPools, recover
 from lastword.engines.llama.log import take_error
 from lastword.engines.llama.model import LoadedModel
 from lastword.engines.llama.segments import Segments
@@ -50,7 +51,8 @@ class LlamaEncoder:
         params.embeddings, params.pooling_type = True, _POOLINGS.index(self.pooling)
         if not (handle := llama_cpp.llama_init_from_model(model.handle, params)):
             raise SetupError(f"a context for embeddings of {capacity} tokens cannot be made: {take_error()}")
-        self._handle = handle
+        self._handle, self._threads = handle, ThreadPools()
+        self._threads.attach(handle)
         self._batch = Batch(capacity)
         self.width = 1 if self.pooling == "rank" else llama_cpp.llama_model_n_embd_out(model.handle)
         self._before, self._after = self._frame()
@@ -95,7 +97,7 @@ class LlamaEncoder:
         if self._segments:
             batch = self._batch.with_rows(np.concatenate([self._segments.embedded(each) for each in inputs]))
         if llama_cpp.llama_decode(self._handle, batch):
-            raise LastwordError(take_error())
+            raise LastwordError(recover(self._handle))
         if self.pooling != "none":
             pointers = (llama_cpp.llama_get_embeddings_seq(self._handle, number) for number in range(len(inputs)))
             return [rows_at(pointer, 1, self.width).copy() for pointer in pointers]
@@ -104,3 +106,4 @@ class LlamaEncoder:
 
     def close(self) -> None:
         llama_cpp.llama_free(self._handle)
+        self._threads.close()

@@ -124,6 +124,6 @@ def for_head(settings: Settings, size: int, target: Any) -> Any:
         params.n_outputs_max = max(min(settings.slots * block_size, params.n_batch), settings.slots)
     else:
         params.ctx_type, params.n_outputs_max = llama_cpp.LLAMA_CONTEXT_TYPE_MTP, settings.slots
-    if settings.head.kind != "assistant":  # With whole windows it can be cut back anywhere, and needs no checkpoints.
+    if settings.head.kind == "mtp":  # It has one layer, and libllama does not tell whether that has the model's window.
         params.swa_full = True
     return params
