@@ -1,47 +1,90 @@
 """What --fit chooses for a stated amount of free memory."""
 
+import random
+from bisect import bisect_right
+from itertools import accumulate
+
 import pytest
 
-from lastword.engines.fitting import Growth, Needs, Room, fit_to_gpus, fit_to_host
+from lastword.engines.fitting import Choice, Shape, fit
 from lastword.engines.processor import fast_cores
 from lastword.scheduler.settings import Placement, Settings
 
-SIZES = 4096, 32768
 
+class Machine:
+    """Layers of 100 and an output of 200. A layer's cache takes 10 at the least context, and 80 at the most.
 
-def needs(experts):
-    """Ten layers of 100 and an output of 200. The cache takes 100 at the least context, and 800 at the most."""
-    cache, work = Growth(SIZES, (100, 800)), Growth(SIZES, (50, 50))
-    return Needs(32768, 10, cache, work, [100] * 10 + [200], [experts] * 10 + [0], file_bytes=1200 + 10 * experts)
+    Each device in use has 50 for work. The first also has a copy of one layer's experts while any are on the CPU.
+    """
+
+    def __init__(self, budgets, experts=0, num_blocks=10):
+        self.budgets, self.experts, self.num_blocks, self.measured = budgets, experts, num_blocks, []
+
+    def measure(self, choice):
+        self.measured.append(choice)
+        size, placement = choice
+        blocks = range(self.num_blocks)
+        layers = [100 + size * 10 / 4096 + self.experts * (block >= placement.cpu_expert_layers) for block in blocks]
+        layers = [*layers, 200][max(len(layers) + 1 - placement.gpu_layers, 0) if placement.gpu_layers >= 0 else 0 :]
+        bounds, used = list(accumulate(placement.shares or [1] * len(self.budgets))), [0] * len(self.budgets)
+        for index, layer in enumerate(layers):
+            used[bisect_right(bounds, bounds[-1] * index / len(layers))] += layer
+        used = [each + 50 * bool(each) for each in used]
+        used[0] += self.experts * bool(placement.cpu_expert_layers)
+        return used
+
+    def fit(self, settings, on_gpus=True):
+        shape = Shape(32768, self.num_blocks + 1, self.num_blocks if self.experts else 0)
+        return fit(shape, self.measure, self.budgets, settings, on_gpus)
+
+    def holds(self, choice):
+        return all(used <= budget for used, budget in zip(self.measure(choice), self.budgets, strict=True))
 
 
 @pytest.mark.parametrize(
-    ("experts", "free", "settings", "context", "placement", "fits"),
+    ("experts", "budgets", "settings", "context", "placement", "fits"),
     [
         (0, [2050], Settings(), 32768, Placement(), True),
-        (0, [1650], Settings(), 16640, Placement(), True),
+        (0, [1650], Settings(), 16384, Placement(), True),
         (0, [1000], Settings(), 4096, Placement(gpu_layers=7), True),
         (0, [1000], Settings(context_size=32768), 32768, Placement(gpu_layers=5), True),
-        (0, [1000], Settings(offloads_cache=False), 4096, Placement(gpu_layers=8), True),
         (0, [1000], Settings(placement=Placement(gpu_layers=99)), 4096, Placement(gpu_layers=99), False),
         (0, [400, 600], Settings(), 4096, Placement(gpu_layers=7, shares=(3, 4)), True),
-        (1000, [5400], Settings(), 4096, Placement(gpu_layers=11, cpu_expert_layers=6), True),
-        (1000, [1000], Settings(), 4096, Placement(gpu_layers=7, cpu_expert_layers=10), True),
+        (0, [600, 1600], Settings(), 32768, Placement(shares=(3, 8)), True),
+        (0, [-900, 2050], Settings(), 32768, Placement(shares=(0, 11)), True),
+        (1000, [5400], Settings(), 4096, Placement(gpu_layers=11, cpu_expert_layers=7), True),
+        (1000, [2000], Settings(), 4096, Placement(gpu_layers=7, cpu_expert_layers=10), True),
+        (1000, [500], Settings(), 4096, Placement(gpu_layers=0, cpu_expert_layers=10), False),
+        (1000, [500, 3400], Settings(), 4096, Placement(gpu_layers=11, shares=(0, 11), cpu_expert_layers=8), False),
     ],
 )
-def test_the_context_shrinks_then_experts_leave_and_then_layers(experts, free, settings, context, placement, fits):
-    rooms = [Room((f"GPU{number}",), size + 64, 64) for number, size in enumerate(free)]
-    assert fit_to_gpus(needs(experts), None, rooms, settings) == (context, placement, fits)
-
-
-def test_a_draft_model_takes_its_room_first():
-    fitted = fit_to_gpus(needs(0), needs(0), [Room(("GPU",), 1000 + 1350, 0)], Settings())
-    assert fitted == (4096, Placement(gpu_layers=7), True)
+def test_the_context_shrinks_then_experts_leave_and_then_layers(experts, budgets, settings, context, placement, fits):
+    assert Machine(budgets, experts).fit(settings) == ((context, placement), fits)
 
 
 @pytest.mark.parametrize(("free", "context", "fits"), [(2050, 32768, True), (1650, 16384, True), (900, 4096, False)])
 def test_without_a_gpu_only_the_context_changes(free, context, fits):
-    assert fit_to_host(needs(0), None, Room((), free, 0), Settings()) == (context, Placement(), fits)
+    assert Machine([free]).fit(Settings(), on_gpus=False) == ((context, Placement()), fits)
+
+
+def test_a_model_that_fits_is_measured_once():
+    (machine := Machine([9000, 9000])).fit(Settings())
+    assert machine.measured == [Choice(32768, Placement())]
+
+
+@pytest.mark.parametrize(("num_devices", "most"), [(1, 8), (2, 40), (4, 90)])
+def test_the_choice_was_measured_and_fits_and_few_others_were(num_devices, most):
+    for seed in range(60):
+        draw = random.Random(seed)
+        experts = draw.choice([0, 600])
+        budgets = [700 + draw.randrange(60 * (180 + experts) // num_devices) for _ in range(num_devices)]
+        choice, fits = (machine := Machine(budgets, experts, num_blocks=60)).fit(Settings())
+        assert fits
+        assert choice in machine.measured
+        assert len(machine.measured) <= most
+        assert machine.holds(choice)
+        if choice.context_size < 32768:
+            assert sum(budgets) - sum(machine.measure(choice)) < num_devices * (250 + experts)
 
 
 @pytest.mark.parametrize(

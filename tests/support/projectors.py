@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 _WIDTH, _TEXT_WIDTH, _PATCH = 32, 64, 16
-PROJECTOR_OF = {"qwen35": "qwen3vl_merger", "gemma3": "gemma3"}
-"""The first has positions in two dimensions. The cells of the second all attend to each other."""
+PROJECTOR_OF = {"qwen35": "qwen3vl_merger", "gemma3": "gemma3", "gemma4": "gemma4v"}
+"""The first has positions in two dimensions. Gemma's cells all attend to each other; Gemma 4 varies their number."""
 
 
 def random_projector(folder, architecture, text_width=_TEXT_WIDTH):
@@ -42,6 +42,9 @@ def random_projector(folder, architecture, text_width=_TEXT_WIDTH):
             layer(f"v.blk.0.attn_{name}", _WIDTH, _WIDTH)
         add("mm.input_projection.weight", _WIDTH, text_width)
         tensors["mm.soft_emb_norm.weight"] = np.ones(_WIDTH)
+    if architecture == "gemma4":
+        add("v.position_embd.weight", 2, 4096, _WIDTH)
+        add("mm.input_projection.weight", text_width, _WIDTH)
 
     writer = gguf.GGUFWriter(path := Path(folder) / f"mmproj-{kind}-{text_width}.gguf", "clip")
     writer.add_bool("clip.has_vision_encoder", True)

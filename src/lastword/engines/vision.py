@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from math import sqrt
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from cachetools import LRUCache
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image as Pixels
 
 _KEPT_LAYOUTS = 4096
+_CELL_PIXELS = 64 * 64
+"""More than a projector puts into one cell, so that it shrinks a picture with this many for each cell."""
 
 
 class Tile(NamedTuple):
@@ -79,13 +82,25 @@ class CachedVision:
     def _scale(self, picture: Picture) -> Scaled:
         with self._lock:
             scaled = self._scaled.get(picture.digest)
-        scaled = scaled or self._projector.scale(picture.decode())
+        scaled = scaled or self._scale_to_fit(picture.decode())
         with self._lock:
             self._scaled[picture.digest] = scaled
         return scaled
 
+    def _scale_to_fit(self, pixels: Pixels) -> Scaled:
+        """A projector can pass its own maximum when it enlarges a picture, or when the picture is very narrow."""
+        scaled = self._projector.scale(pixels)
+        if not any(map(self._is_too_large, scaled.pieces)):
+            return scaled
+        most = self._largest_whole
+        aspect, area = min(max(pixels.width / pixels.height, 1 / most), most), most * _CELL_PIXELS
+        return self._projector.scale(pixels.resize((round(sqrt(area * aspect)), round(sqrt(area / aspect)))))
+
+    def _is_too_large(self, piece: int | Tile) -> bool:
+        return isinstance(piece, Tile) and piece.is_indivisible and piece.size > self._largest_whole
+
     def _span(self, picture: Picture, tile: Tile) -> Span:
-        if tile.is_indivisible and tile.size > self._largest_whole:
+        if self._is_too_large(tile):
             raise ValueError(f"its {tile.size} tokens must fit one pass; raise -ub and -b, or lower --image-max-tokens")
         digest = hashlib.sha256(picture.digest + tile.number.to_bytes(4)).digest()[:16]
         return Span(0, tile.size, tile.positions, digest, partial(self._encode, picture, tile), tile.is_indivisible)

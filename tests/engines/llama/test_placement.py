@@ -1,5 +1,6 @@
 """Where tensors land, by libllama's own account. The GPUs are those of an RPC server on loopback."""
 
+import ast
 import re
 import socket
 import subprocess
@@ -11,6 +12,8 @@ import httpx
 import psutil
 import pytest
 from support.ggufs import random_model
+from support.heads import random_pair
+from support.projectors import random_projector
 from support.servers import LASTWORD, launched
 
 from lastword.engines.llama import devices, ggml
@@ -114,3 +117,60 @@ def test_fit_uses_the_free_memory_and_no_more(rpc, small_model, room, choice):
         assert 0.93 * room < used <= room + 1
     else:
         assert (chosen, set(layers(log))) == ([], {"RPC0"})
+
+
+def allocated(log, device):
+    """In MiB, for weights, caches and work. A context that plans its work anew tells that buffer's size again."""
+    *_, log = log.rpartition("--fit measured")
+    contexts = log.split("constructing llama_context")
+    work = [re.findall(rf"{device}\S* +compute buffer size = +([\d.]+) MiB", each) for each in contexts]
+    return sum(mebibytes(log, kind, device) for kind in ("model", "KV", "RS")) + sum(
+        max(map(float, sizes), default=0) for sizes in work
+    )
+
+
+def measured(log):
+    """In MiB, for each device, where there was one measurement."""
+    [used] = re.findall(r"--fit measured .*: (\{.*\})", log)
+    return {device: size / 2**20 for device, size in ast.literal_eval(used).items()}
+
+
+@pytest.mark.parametrize("kind", ["mtp", "mtp-side", "assistant", "dflash", "simple"])
+def test_fit_counts_a_draft_on_the_device_where_it_lies(rpc, model, tmp_path, kind):
+    pair = None if kind == "simple" else random_pair(tmp_path, kind)
+    flags = f"-m {pair.model} {' '.join(pair.flags)}" if pair else f"-m {model} -md {model} -devd RPC1"
+    with launched(f"-v {flags} --rpc {rpc} -dev RPC0,RPC1") as server:
+        log = server.log
+    for device in ("RPC0", "RPC1"):
+        assert measured(log)[device] == pytest.approx(allocated(log, device), abs=0.1)
+
+
+def test_fit_fills_unequal_devices(rpc, small_model):
+    free, rooms = free_mebibytes(rpc), {"RPC0": 170, "RPC1": 70}
+    margins = ",".join(str(free - room) for room in rooms.values())
+    with launched(f"-v -m {small_model} -c 4096 -ub 64 --rpc {rpc} -dev RPC0,RPC1 --fit-target {margins}") as server:
+        log = server.log
+    assert re.search(r"--fit chose (-ngl \d+ )?-ts \d+,\d+", log)
+    assert all(room - 15 < allocated(log, device) <= room + 1 for device, room in rooms.items())
+
+
+def test_fit_leaves_room_for_the_projector_and_its_largest_image(rpc, tmp_path):
+    model, projector = random_model(tmp_path, "gemma4"), random_projector(tmp_path, "gemma4")
+    flags = f"-v -m {model} --mmproj {projector} --rpc {rpc} -dev RPC0 --mmproj-device RPC0 --fit-ctx 1024"
+    with launched(f"{flags} --fit-target {free_mebibytes(rpc) - (room := 20)}") as server:
+        log = server.log
+    # An image of 512 tokens has 1,024 pixels for each, in three floats, and the work buffer holds a copy of it too.
+    assert "--fit chose -c" in log
+    assert 0 < allocated(log, "RPC0") <= room - 1.5 * 512 * 1024 * 3 * 4 / 2**20
+
+
+def test_fit_counts_a_gpus_copy_of_the_experts_on_the_cpu(model):
+    devices.start()
+    if not (gpus := [device.name for device in devices.gpus() if device.back_end != "RPC"]):
+        pytest.skip("only a local GPU is given the work on weights that lie on the CPU, and libllama lists none")
+    logs = []
+    for flag in ("--op-offload", "--no-op-offload"):
+        with launched(f"-v -m {model} -c 256 -ub 32 -dev {gpus[0]} -cmoe {flag}") as server:
+            logs.append(log := server.log)
+        assert measured(log)[gpus[0]] == pytest.approx(allocated(log, gpus[0]), abs=0.02)
+    assert measured(logs[0])[gpus[0]] > measured(logs[1])[gpus[0]]

@@ -167,6 +167,31 @@ def test_no_shape_of_image_is_refused(serve, tmp_path, architecture):
         assert server.plain(showing(noise(0, size)), max_tokens=1).tokens == 1
 
 
+@pytest.mark.parametrize(
+    ("limits", "settings", "largest"),
+    [
+        ({}, {}, 512),
+        ({}, {"batch_size": 48}, 48),
+        ({"most_tokens": 30}, {}, 30),
+        ({"most_tokens": 200}, {"micro_batch_size": 64}, 200),
+        ({"least_tokens": 150}, {"micro_batch_size": 64}, 150),
+    ],
+)
+def test_an_image_that_must_fit_one_pass_is_scaled_to_fit(serve, tmp_path, rows, limits, settings, largest):
+    projection = Projection(random_projector(tmp_path, "gemma4"), **limits)
+    server = serve(random_model(tmp_path, "gemma4"), projection=projection, **settings)
+    for size in ((1600, 1200), (33, 31), (1, 3000)):
+        assert server.plain(showing(noise(0, size)), max_tokens=1).tokens == 1
+    [photo], _, _ = (spans for _, spans, _, _ in rows)
+    assert 0.8 * largest <= photo.size <= largest
+
+
+def test_a_limit_for_images_that_no_pass_can_hold_is_refused_at_the_start(serve, tmp_path):
+    projection = Projection(random_projector(tmp_path, "gemma4"), most_tokens=3000)
+    with pytest.raises(SetupError, match=r"--image-max-tokens 3000: .* needs -b 3000"):
+        serve(random_model(tmp_path, "gemma4"), projection=projection)
+
+
 def test_an_image_that_must_fit_one_pass_and_does_not_is_refused(serve, tmp_path):
     server, _ = seeing(serve, tmp_path, "gemma3", micro_batch_size=8)
     assert "messages[0].content[0]: its 16 tokens must fit one pass; raise -ub" in server.refusal(showing(PICTURES[0]))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lastword.core.errors import NotSupportedError, SetupError
 from lastword.core.images import Vision
@@ -27,9 +26,6 @@ from lastword.engines.vision import CachedVision
 from lastword.memory.backend import Abilities
 from lastword.scheduler.jobs import Job, Load
 from lastword.scheduler.settings import Fit, Settings
-
-if TYPE_CHECKING:
-    from lastword.engines.llama.projector import LlamaProjector
 
 _LOG = logging.getLogger(__name__)
 
@@ -51,21 +47,13 @@ def _vision(stack: ExitStack, model: LoadedModel, abilities: Abilities, settings
     if not settings.projection.path:
         return None
     try:
-        projector = stack.enter_context(closing(_projector_class()(model, settings)))
+        projector = stack.enter_context(closing(placing.projector_class()(model, settings)))
     except SetupError as error:
         if not settings.projection.was_found:
             raise
         _LOG.warning("only text is served: %s", error)
         return None
     return stack.enter_context(closing(CachedVision(projector, abilities, settings)))
-
-
-def _projector_class() -> type[LlamaProjector]:
-    try:
-        from lastword.engines.llama.projector import LlamaProjector
-    except (OSError, RuntimeError, AttributeError):
-        raise SetupError("images need libmtmd, which this libllama lacks; run `sh scripts/install.sh`") from None
-    return LlamaProjector
 
 
 class LlamaEngine(LocalEngine):

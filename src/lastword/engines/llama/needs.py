@@ -1,10 +1,10 @@
-"""How much memory a model would take, found by loading it without its weights."""
+"""How much memory a model and its draft would take, found by setting them up in libllama with nothing allocated."""
 
 from __future__ import annotations
 
-import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,61 +12,70 @@ from typing import Any
 import llama_cpp
 
 from lastword.core.errors import SetupError
-from lastword.engines.fitting import Growth, Needs
-from lastword.engines.llama import contents, log, parameters
+from lastword.engines.fitting import Shape
+from lastword.engines.llama import devices, log, parameters, usage
 from lastword.engines.llama.model import ModelHandle
 from lastword.scheduler.settings import Placement, Settings
 
-_LAYER = re.compile(r"blk\.(\d+)\.")
-_CACHE_LINE = re.compile(r"[:,] size = +([\d.]+) MiB")
-_WORK_LINE = re.compile(r"(\S+) compute buffer size = +([\d.]+) MiB")
+
+class Needs:
+    """Each method takes the same settings, but for the context size and the placement."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._model, self._draft = _Weightless(), _Weightless()
+
+    def shape(self, settings: Settings) -> Shape:
+        model = self._model.loaded(self._path, settings)
+        num_blocks = llama_cpp.llama_model_n_layer(model.handle)
+        num_layers = num_blocks + llama_cpp.llama_model_n_layer_nextn(model.handle) + 1
+        has_experts = model.metadata("{}.expert_count") not in ("", "0")
+        return Shape(settings.pool_size(model.trained_length()), num_layers, num_blocks if has_experts else 0)
+
+    def measure(self, settings: Settings) -> Counter[str]:
+        """In bytes, by `usage.place`."""
+        model = self._model.loaded(self._path, settings)
+        size = settings.pool_size(model.trained_length())
+        with log.overheard(), _context(model, parameters.for_generating(model.handle, settings, size)) as target:
+            used = usage.of_context(target, len(devices.chosen(settings.placement)))
+            its_settings = settings.for_draft(size)
+            if head := settings.head:
+                draft = model if head.path == self._path else self._draft.loaded(head.path, its_settings)
+                params = parameters.for_head(settings, size, target)
+            elif settings.draft_model:
+                draft = self._draft.loaded(settings.draft_model, its_settings)
+                params = parameters.for_generating(draft.handle, its_settings, size)
+            else:
+                return used
+            with _context(draft, params) as context:
+                placement = (settings if draft is model else its_settings).placement
+                return used + usage.of_context(context, len(devices.chosen(placement)), with_weights=draft is not model)
+
+    def close(self) -> None:
+        self._model.close()
+        self._draft.close()
 
 
-def measure(path: Path, settings: Settings) -> Needs:
-    with log.overheard(), _weightless(path, settings) as model:
-        largest = settings.pool_size(model.trained_length())
-        sizes = min(settings.fit.least_context, largest), largest
-        caches, works = zip(
-            *(_buffers(model, parameters.for_generating(model.handle, settings, size)) for size in sizes), strict=True
-        )
-        num_layers = llama_cpp.llama_model_n_layer(model.handle)
-        num_unused = llama_cpp.llama_model_n_layer_nextn(model.handle)
-    needs = Needs(largest, num_layers, Growth(sizes, caches), Growth(sizes, works))
-    needs.weights += [0] * (num_layers + num_unused + 1)
-    needs.experts += [0] * len(needs.weights)
-    _add_tensors(needs, contents.tensor_sizes(path), settings.placement)
-    return needs
+class _Weightless:
+    """Keeps one file's model while its placement stays the same, since reading the vocabulary is the slow part."""
 
+    def __init__(self) -> None:
+        self._model: ModelHandle | None = None
+        self._placement: Placement | None = None
 
-def measure_head(path: Path, settings: Settings, largest: int) -> Needs:
-    """`path` is the model's. The result serves only for its total."""
-    file = settings.head
-    assert file
-    sizes, buffers = (min(settings.fit.least_context, largest), largest), []
-    with (
-        log.overheard(),
-        _weightless(path, settings) as model,
-        _weightless(file.path, settings.for_draft(largest)) as head,
-    ):
-        for size in sizes:
-            with _context(model, parameters.for_generating(model.handle, settings, size)) as target:
-                cache, work = _buffers(head, parameters.for_head(settings, size, target))
-            buffers.append((0 if file.kind == "assistant" else cache, work))
-        first_layer = llama_cpp.llama_model_n_layer(model.handle)
-    tensors = contents.tensor_sizes(file.path)
-    if file.path == path:
-        tensors = {name: size for name, size in tensors.items() if _layer_of(name) >= first_layer}
-    caches, works = zip(*buffers, strict=True)
-    return Needs(largest, 0, Growth(sizes, caches), Growth(sizes, works), file_bytes=sum(tensors.values()))
+    def loaded(self, path: Path, settings: Settings) -> ModelHandle:
+        placement = replace(settings.placement, load_mode="none", checks_tensors=False)
+        if not self._model or placement != self._placement:
+            self.close()
+            with log.overheard():
+                self._model = ModelHandle(path, replace(settings, placement=placement), no_alloc=True)
+            self._placement = placement
+        return self._model
 
-
-def _layer_of(tensor: str) -> int:
-    return int(found[1]) if (found := _LAYER.match(tensor)) else -1
-
-
-def _weightless(path: Path, settings: Settings) -> closing[ModelHandle]:
-    placement = replace(settings.placement, gpu_layers=-2, load_mode="none", checks_tensors=False)
-    return closing(ModelHandle(path, replace(settings, placement=placement), no_alloc=True))
+    def close(self) -> None:
+        if self._model:
+            self._model.close()
+            self._model = None
 
 
 @contextmanager
@@ -77,36 +86,3 @@ def _context(model: ModelHandle, params: Any) -> Iterator[Any]:
         yield context
     finally:
         llama_cpp.llama_free(context)
-
-
-def _buffers(model: ModelHandle, params: Any) -> tuple[int, int]:
-    """The bytes of the whole cache, and of one device's work space. libllama tells them only in its log."""
-    with ExitStack() as stack, log.overheard() as lines:
-        stack.enter_context(_context(model, params))
-    said = "\n".join(lines)
-    works = {buffer: float(mib) for buffer, mib in _WORK_LINE.findall(said)}
-    on_gpus = [mib for buffer, mib in works.items() if buffer != "CPU" and not buffer.endswith("_Host")]
-    cache = sum(map(float, _CACHE_LINE.findall(said)))
-    return int(cache * 2**20), int(max(on_gpus or works.values(), default=0) * 2**20)
-
-
-def _add_tensors(needs: Needs, sizes: dict[str, int], placement: Placement) -> None:
-    needs.file_bytes = sum(sizes.values())
-    if "output.weight" not in sizes:  # The output layer then gets a copy of the input's table.
-        sizes["output.weight"] = sizes.get("token_embd.weight", 0)
-    overrides = [(_compiled(pattern), buffer) for pattern, buffer in parameters.all_overrides(placement)]
-    for name, size in sizes.items():
-        layer = _layer_of(name)
-        if buffer := next((buffer for pattern, buffer in overrides if pattern.search(name)), None):
-            needs.placed[buffer] = needs.placed.get(buffer, 0) + size
-        elif 0 <= layer < needs.num_layers:
-            (needs.experts if re.search(parameters.EXPERTS, name) else needs.weights)[layer] += size
-        elif name.startswith("output"):
-            needs.weights[-1] += size
-
-
-def _compiled(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise SetupError(f"--override-tensor: --fit cannot read {pattern!r} ({error}); pass --fit off") from None
