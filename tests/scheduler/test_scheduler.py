@@ -14,7 +14,7 @@ import pytest
 from support.toy_backend import KINDS, Oracle, Rig
 
 from lastword.core.cells import Span
-from lastword.core.errors import LastwordError
+from lastword.memory.backend import PassError
 from lastword.core.events import Failed, Finished
 from lastword.core.request import Gbnf, JsonSchema
 from lastword.decoding.rules.closing import Closing
@@ -225,7 +225,7 @@ def test_a_failed_pass_fails_only_its_own_requests():
 
     def run_out_of_memory(runs):
         if len(rig.backend.passes) == 1 and len(runs[0].cells) > 1:
-            raise LastwordError("the forward pass failed: out of memory")
+            raise PassError("the forward pass failed: out of memory", [runs[0].sequence])
 
     with Rig("attention") as healthy, Rig("attention", pass_size=16, slots=1) as rig:
         rig.backend.on_launch = run_out_of_memory
@@ -237,9 +237,25 @@ def test_a_failed_pass_fails_only_its_own_requests():
         assert not rig.engine.failure
 
 
+def test_a_request_that_sat_out_a_failed_pass_reads_its_tokens_again_if_they_were_lost():
+    wishes = [{"prompt": words(seed, 30), "max_tokens": 20} for seed in (0, 1)]
+
+    def spoil_all(runs):
+        if len(rig.backend.passes) == 1 and len(runs[0].cells) > 1:
+            rig.backend.on_launch = lambda runs: None
+            raise PassError("the forward pass failed", range(4))
+
+    with Rig("recurrent") as healthy, Rig("recurrent", pass_size=8) as rig:
+        rig.backend.on_launch = spoil_all
+        with rig.engine._changed:
+            first, second = (rig.start(rig.prepare(**wish)) for wish in wishes)
+        assert isinstance(first.events()[-1], Failed)
+        assert second.result().content == healthy.ask(**wishes[1]).content
+
+
 def test_the_engine_stops_if_no_pass_works_any_more():
     def lose_the_device(runs):
-        raise LastwordError("the device is lost")
+        raise PassError("the device is lost", [runs[0].sequence])
 
     with Rig("attention") as rig:
         rig.backend.on_launch = lose_the_device

@@ -65,7 +65,7 @@ def engine_settings(given: Given) -> Settings:
         **given.under("engine"),
         **_drafting(given),
         placement=placement,
-        fit=Fit(**given.under("fit")),
+        fit=Fit(**given.under("fit"), may_lower_slots="slots" not in given.under("engine")),
         projection=_projection(given),
         rope=Rope(**given.under("rope")),
         embedding=Embedding(**given.under("embedding")),

@@ -11,7 +11,7 @@ from lastword.decoding.sampler import Logits
 from lastword.drafting.drafts import DraftCosts, Drafting, Guess
 from lastword.drafting.expense import Expense
 from lastword.drafting.scores import best_allowed, usual_guess
-from lastword.memory.backend import Backend, Output, Run
+from lastword.memory.backend import Backend, Output, PassError, Run
 from lastword.memory.slots import Slot, Slots
 
 _LONGEST_BACKLOG = 64
@@ -113,7 +113,11 @@ class DraftModel:
         for slot, cells in reading:
             tokens = [min(max(cell, 0), self._num_tokens - 1) for cell in cells]  # It sees no media.
             runs.append(Run(slot.id, len(slot.cells), tokens, [len(tokens) - 1] if outputs else []))
-        if not self._backend.launch(runs):
+        try:
+            has_run = self._backend.launch(runs)
+        except PassError:  # The cause is in the log, and the draft model can start afresh.
+            has_run = False
+        if not has_run:
             for slot in self._slots.all:
                 self._slots.clear(slot)
             self._agreed = [0] * len(self._agreed)

@@ -22,7 +22,7 @@ from lastword.library.builder import RequestBuilder
 from lastword.library.keywords import Fields, Images, Prompt
 from lastword.opening import Source, open_service
 from lastword.runs import BlockingRun
-from lastword.scheduler.settings import Placement, Projection, Settings
+from lastword.scheduler.settings import Fit, Placement, Projection, Settings
 
 _Path = str | os.PathLike[str]
 _Schema = type[T] | Mapping[str, Any] | None
@@ -43,7 +43,7 @@ class Model:
         repo: str | None = None,
         file: str | None = None,
         context_size: int | None = None,
-        slots: int = Settings.slots,
+        slots: int | None = None,
         threads: int | None = None,
         gpu_layers: int = Placement.gpu_layers,
         chat_template: str | None = None,
@@ -74,7 +74,11 @@ class Model:
                 replace(source, engine=engine),
                 Projection(Path(mmproj).expanduser() if mmproj else None),
             )
-            settings = Settings(context_size, slots=slots, threads=threads, placement=Placement(gpu_layers))
+            settings = Settings(context_size, threads=threads, placement=Placement(gpu_layers))
+            if slots is None:
+                settings = replace(settings, fit=Fit(may_lower_slots=True))
+            else:
+                settings = replace(settings, slots=slots)
             found = source.locate_draft(os.fspath(draft) if draft else None, draft_repo, draft_type)
             settings = replace(settings, projection=projection, draft_model=found, draft_kind=draft_type)
         self._service = open_service(source, settings, template=chat_template)

@@ -22,7 +22,7 @@ from lastword.decoding.sampler import Logits
 from lastword.drafting.contained import Contained
 from lastword.drafting.drafts import Drafter
 from lastword.drafting.pacing import Pacer
-from lastword.memory.backend import Backend, Output, Run
+from lastword.memory.backend import Backend, Output, PassError, Run
 from lastword.memory.slots import Slots
 from lastword.scheduler.admission import Admission
 from lastword.scheduler.batching import Batcher
@@ -134,7 +134,7 @@ class Scheduler:
             self._use_the_wait(work, overlaps)
             waiting = time.perf_counter()
             output = self._backend.collect()
-        except LastwordError as error:
+        except PassError as error:
             self._fail_pass({*(each for each, _ in work), *(each.parent for each, _ in scratch_work)}, error)
             return
         waited, self._claim.urgent = time.perf_counter() - waiting, True
@@ -143,17 +143,19 @@ class Scheduler:
         self._pacer.observe(cells, seconds - self._batcher.spent_seconds, reads_prompt, waited)
         self._share.charge(began, seconds)
 
-    def _fail_pass(self, sequences: set[Sequence], error: LastwordError) -> None:
-        """Their memory is in doubt. The engine goes on, unless a pass of one token fails too."""
+    def _fail_pass(self, own: set[Sequence], error: PassError) -> None:
+        """Others whose memory is lost read their tokens again. The engine stops if a pass of one token fails too."""
         _LOG.error("%s", error)
-        for sequence in sequences:
-            sequence.leave_inline()
-            self._slots.clear(sequence.slot)
-        spare = sequence.slot.id
-        if self._backend.launch([Run(spare, 0, [0], [0])]):
+        for sequence in [each for each in self._running if each.slot.id in error.lost and each not in own]:
+            self._attempt(sequence, sequence.start_over)
+        emptied = [self._slots.all[each] for each in error.lost if each < len(self._slots.all)]
+        for slot in {*emptied, *(sequence.slot for sequence in own)}:
+            self._slots.clear(slot)
+        if self._backend.launch([Run(slot.id, 0, [0], [0])]):
             self._backend.collect()
-        self._backend.clear(spare)
-        for sequence in sequences:
+        self._backend.clear(slot.id)
+        for sequence in own:
+            sequence.leave_inline()
             self._fail(sequence, error)
 
     def _place_branches(self) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence as Items
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 from lastword.base import priority
@@ -225,6 +225,13 @@ class Sequence:
         if self.inline:
             self._agreed = min(self._agreed, self.inline.start)
             self.inline, self._cells = None, self.transcript.tokens
+
+    def start_over(self) -> None:
+        """Call this before its slot is emptied."""
+        if self.away and not self.is_encoding(self.away):
+            wait([self.away])
+        self.commit_pending()
+        self._agreed = self._displaced_to = 0
 
     def skip_rereading(self) -> None:
         self._displaced_to = 0

@@ -99,6 +99,8 @@ class Fit:
     margins_mib: tuple[int, ...] = (1024,)
     """One for all devices, or one for each."""
     least_context: int = 4096
+    may_lower_slots: bool = False
+    """Whether the user left their number open. Only MLX lowers it."""
 
 
 @dataclass(frozen=True)

@@ -162,6 +162,8 @@ def test_the_context_shrinks_to_the_wired_limit_and_a_model_beyond_it_is_refused
         assert 4096 < server.service.engine.context_size < 8192
     assert wired == [weights + 2_000_000]
     assert "does not fit: with 8192 tokens" in run(capsys, f"-m {folder} -fitt 0 -c 8192")[1]
+    assert "lower -c, or" in run(capsys, f"-m {folder} -fitt 0 -c 8192")[1]
+    assert "lower -c or -np" in run(capsys, f"-m {folder} -fitt 0 -c 8192 -np 4")[1]
     assert "iogpu.wired_limit_mb" in run(capsys, f"-m {folder}")[1]
     assert run(capsys, f"-m {folder} --fit off")[0] == 0
 

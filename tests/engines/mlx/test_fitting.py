@@ -6,7 +6,7 @@ import pytest
 from support.mlx_models import their_head
 
 from lastword.core.errors import SetupError
-from lastword.scheduler.settings import Settings
+from lastword.scheduler.settings import Fit, Settings
 
 mx = pytest.importorskip("mlx.core")
 GIB = 1 << 30
@@ -59,6 +59,7 @@ def fit(needs, monkeypatch):
     def fit(memory, parts=needs, **given):
         monkeypatch.setattr(mx, "set_wired_limit", lambda limit: None)
         monkeypatch.setattr(mx, "device_info", lambda: {"max_recommended_working_set_size": memory})
+        given["fit"] = Fit(may_lower_slots="slots" not in given)
         settings = fitted("27B", parts, MODEL["max_position_embeddings"], Settings(**given))
         slots, size = settings.slots, settings.context_size
         assert sum(part.weights + slots * part.for_a_slot + size * part.for_a_token for part in parts) + GIB <= memory
@@ -88,7 +89,7 @@ def test_slots_give_way_before_they_cost_half_of_the_context(fit, caplog):
 
 def test_what_the_user_has_set_stays(fit):
     assert fit(MAC_WITH_32_GB, context_size=32768) == (2, 32768)
-    assert fit(MAC_WITH_32_GB, slots=6)[0] == 6
+    assert fit(20 * GIB, slots=4)[0] == 4 > fit(20 * GIB)[0]
     with pytest.raises(SetupError, match="lower -c or -np"):
         fit(MAC_WITH_32_GB, slots=8)
 

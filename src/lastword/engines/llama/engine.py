@@ -14,7 +14,7 @@ from lastword.drafting.draft_model import shared_tokens
 from lastword.drafting.drafts import Drafter
 from lastword.engines import Engine
 from lastword.engines.embedding import Embedder
-from lastword.engines.llama import contents, placing
+from lastword.engines.llama import contents, log, placing
 from lastword.engines.llama.backend import LlamaBackend
 from lastword.engines.llama.encoder import LlamaEncoder
 from lastword.engines.llama.head import open_head
@@ -30,6 +30,7 @@ from lastword.scheduler.settings import Fit, Settings
 _LOG = logging.getLogger(__name__)
 
 
+@log.loading()
 def open_engine(path: Path, settings: Settings) -> Engine:
     """A model that was made for embeddings is spared the KV cache that generating would need."""
     is_causal, pooling = contents.values(path, ["{}.attention.causal", "{}.pooling_type"])
@@ -69,7 +70,7 @@ class LlamaEngine(LocalEngine):
                 its_settings = settings.for_draft(backend.abilities.pool_size)
                 small = stack.enter_context(closing(LoadedModel(settings.draft_model, its_settings)))
                 size = shared_tokens(small.facts.vocabulary, model.facts.vocabulary, str(settings.draft_model))
-                own = stack.enter_context(closing(LlamaBackend(small, its_settings)))
+                own = stack.enter_context(closing(LlamaBackend(small, its_settings, backend.threads)))
                 drafter = draft_model(own, size, settings)
             facts = model.facts._replace(
                 vision=_vision(stack, model, backend.abilities, settings),

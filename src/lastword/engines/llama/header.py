@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lastword.engines.llama import log
 from lastword.engines.llama.model import LoadedModel
 from lastword.engines.weightless import Weightless, WeightlessEngine
 from lastword.scheduler.settings import Settings
 
 
+@log.loading()
 def open_header(path: Path, weightless: Weightless) -> WeightlessEngine:
     """Its context is what one request would get from a server with the same `-c`."""
     settings = Settings(context_size=weightless.context_size)

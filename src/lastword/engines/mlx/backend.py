@@ -16,7 +16,7 @@ from lastword.core.errors import LastwordError
 from lastword.engines.mlx.media import index_at, sight_of
 from lastword.engines.mlx.memory import REACH, Attention, Layer, bytes_of
 from lastword.engines.mlx.network import Network, first_line
-from lastword.memory.backend import Abilities, Output, Run, State
+from lastword.memory.backend import Abilities, Output, PassError, Run, State
 from lastword.scheduler.settings import Settings
 
 _MOST_PADDING = 32
@@ -111,7 +111,8 @@ class MlxBackend:
             with suppress(RuntimeError):  # Work that is still queued may fail too, and must not fail the next pass.
                 mx.synchronize()
             mx.clear_cache()
-            raise LastwordError(f"MLX could not run the model: {first_line(error)}") from error
+            lost = (run.sequence for run in self._runs)
+            raise PassError(f"MLX could not run the model: {first_line(error)}", lost) from error
 
     def _lay_out(self, indexes: list[int]) -> _Group:
         runs = [self._runs[index] for index in indexes]

@@ -64,7 +64,7 @@ def fitted(name: str, parts: Sequence[Needs], trained_length: int, settings: Set
         room = (memory - fixed - slots * for_a_slot) // max(for_a_token, 1)
         return min(room, replace(settings, slots=slots).pool_size(trained_length))
 
-    fewest = 1 if settings.slots == Settings.slots else settings.slots
+    fewest = 1 if settings.fit.may_lower_slots else settings.slots
     least = replace(settings, slots=fewest).pool_size(trained_length)
     least = least if settings.context_size is not None else min(least, settings.fit.least_context)
     if context_beside(fewest) < least:
