@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 import socket
 from collections.abc import Sequence
@@ -54,7 +55,20 @@ def start(rpc_servers: Sequence[str] = (), numa: str | None = None) -> None:
 def _start_once() -> None:
     if not ggml.device_count():  # This build has plugins, and libllama would look for them in the current folder.
         ggml.load_back_ends(bytes(ggml.LIBRARY_FOLDER))
+    if path := os.environ.get("GGML_BACKEND_PATH"):
+        _add_plugin(path)
     llama_cpp.llama_backend_init()
+
+
+def _add_plugin(path: str) -> None:
+    """ggml would go on without the plugin, on the CPU. Loading one twice does no harm."""
+    with log.overheard() as lines:
+        back_end = ggml.load_back_end(os.fsencode(path))
+    said = " ".join(lines)
+    if not back_end:
+        raise SetupError(f"GGML_BACKEND_PATH: {path} is not the file of a ggml back end that loads here: {said}")
+    if not ggml.back_end_device_count(back_end) and ggml.back_end_name(back_end) != b"RPC":  # --rpc adds its devices.
+        raise SetupError(f"GGML_BACKEND_PATH: {path} finds no device; check the driver, or unset the variable: {said}")
 
 
 @cache

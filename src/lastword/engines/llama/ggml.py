@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from llama_cpp._ctypes_extensions import load_shared_library
-from llama_cpp.llama_cpp import _base_path
+from llama_cpp.llama_cpp import _base_path, _lib
 
 LIBRARY_FOLDER = _base_path
-_REGISTRY, _BASE = (load_shared_library(name, LIBRARY_FOLDER) for name in ("ggml", "ggml-base"))
+if sys.platform == "win32":
+    _REGISTRY, _BASE = (load_shared_library(name, LIBRARY_FOLDER) for name in ("ggml", "ggml-base"))
+else:
+    # Names are also sought in libllama's dependencies. A wheel holds copies of ggml in place of links, and a copy that
+    # is loaded by its file name has a list of devices that libllama and libmtmd never see.
+    _REGISTRY = _BASE = _lib
 
 
 class FileParameters(ctypes.Structure):
@@ -22,9 +28,11 @@ def _bound(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any
 
 
 load_back_ends = _bound(_REGISTRY, "ggml_backend_load_all_from_path", None, c_char_p)
+load_back_end = _bound(_REGISTRY, "ggml_backend_load", c_void_p, c_char_p)
 register = _bound(_REGISTRY, "ggml_backend_register", None, c_void_p)
 back_end_by_name = _bound(_REGISTRY, "ggml_backend_reg_by_name", c_void_p, c_char_p)
 back_end_name = _bound(_BASE, "ggml_backend_reg_name", c_char_p, c_void_p)
+back_end_device_count = _bound(_BASE, "ggml_backend_reg_dev_count", c_size_t, c_void_p)
 back_end_function = _bound(_BASE, "ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
 
 device_count = _bound(_REGISTRY, "ggml_backend_dev_count", c_size_t)
