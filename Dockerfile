@@ -1,6 +1,7 @@
 # CPU:  docker build -t lastword .
 # CUDA: docker build -t lastword:cuda --target cuda .
-ARG CUDA_VERSION=12.8.1
+# ggml builds kernels for a DGX Spark and a GB300 only from CUDA 12.9, and for GPUs before Turing only below 13.
+ARG CUDA_VERSION=12.9.1
 
 # An image may run on other machines than the one that built it, so the CPU code is for any processor with AVX2.
 FROM python:3.12-bookworm AS cpu-build

@@ -15,9 +15,11 @@ import json
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import urllib.request
 import venv
@@ -30,8 +32,21 @@ INDEX = os.environ.get("LASTWORD_WHEEL_INDEX", "https://abetlen.github.io/llama-
 INDEX_SECONDS = 5
 PARTS = {"cpu": "cpu", "cuda": "cuda", "metal": "metal", "vulkan": "vulkan", "rocm": "hip"}
 """What ggml calls each back end, in its library's name and in its build option."""
-TOOLS = {"cuda": "nvcc", "vulkan": "glslc", "rocm": "hipconfig"}
+TOOLKITS = {
+    "cuda": """NVIDIA's CUDA toolkit, with nvcc on the PATH and a C++ compiler that it supports.
+Blackwell GPUs need CUDA 12.8 or later, and a DGX Spark or a GB300 needs 12.9.""",
+    "rocm": """ROCm 6.3 or later, with hipBLAS and rocBLAS (AMD's package rocm-hip-sdk).
+Set ROCM_PATH unless it is in /opt/rocm.""",
+    "vulkan": """glslc, the SPIR-V headers, Vulkan's loader, and its headers of version 1.3.272 or later.
+The Vulkan SDK has them all. On Debian or Ubuntu:
+    apt install glslc spirv-headers libvulkan-dev
+The headers of Debian 12 are too old, so there also take conda-forge's:
+    micromamba create -y -p ~/vulkan -c conda-forge libvulkan-headers
+    CMAKE_ARGS=-DVulkan_INCLUDE_DIR=$HOME/vulkan/include sh scripts/install.sh vulkan""",
+}
 CUDA_INDEXES = ((13, 2), (13, 0), (12, 5), (12, 4), (12, 3), (12, 2), (12, 1), (11, 8))
+WHEEL_CAPABILITIES = {11: range(60, 90), 12: range(60, 100), 13: range(75, 100)}
+"""The GPUs that the makers' wheels have kernels for, by CUDA's major version. Compute capability 8.6 is 86."""
 EXTRAS = ("mlx", "test", "lint")
 DESCRIBE = f"""
 import importlib.metadata as metadata, json, pathlib, llama_cpp
@@ -93,6 +108,15 @@ def why_replace(parts: set[str], back_end: str, options: str | None, built_with:
     return None
 
 
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True).stdout if shutil.which(command[0]) else ""
+
+
+def gpu_capabilities() -> set[int]:
+    said = output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
+    return {int(major + minor) for major, minor in re.findall(r"^(\d+)\.(\d)\s*$", said, re.MULTILINE)}
+
+
 def index_name(back_end: str) -> str:
     info = Path("/proc/cpuinfo")
     if back_end == "cpu" and platform.machine() == "x86_64" and info.exists() and "avx2" not in info.read_text():
@@ -102,12 +126,13 @@ def index_name(back_end: str) -> str:
     if back_end != "cuda":
         return back_end
     for command in (["nvcc", "--version"], ["nvidia-smi"]):
-        said = subprocess.run(command, capture_output=True, text=True).stdout if shutil.which(command[0]) else ""
-        if found := re.search(r"(?:release|CUDA Version:) (\d+)\.(\d+)", said):
+        if found := re.search(r"(?:release|CUDA Version:) (\d+)\.(\d+)", output_of(*command)):
             major, minor = int(found[1]), int(found[2])
-            if usable := [each for each in CUDA_INDEXES if each[0] == major and each[1] <= minor]:
-                return "cu{}{}".format(*usable[0])
-            raise NoWheel(f"the makers have no wheels for CUDA {major}.{minor}")
+            if not (usable := [each for each in CUDA_INDEXES if each[0] == major and each[1] <= minor]):
+                raise NoWheel(f"the makers have no wheels for CUDA {major}.{minor}")
+            if lacking := gpu_capabilities().difference(WHEEL_CAPABILITIES[major]):
+                raise NoWheel(f"the makers' wheel has no kernels for a GPU of compute capability {max(lacking) / 10}")
+            return "cu{}{}".format(*usable[0])
     raise NoWheel("neither nvcc nor nvidia-smi tells the version of CUDA")
 
 
@@ -142,15 +167,57 @@ def take_wheel(environment: Environment, back_end: str) -> None:
         raise NoWheel(f"the wheel is of no use here: {reason}")
 
 
+def check_toolkits(arguments: list[str]) -> None:
+    """Ends the script, saying what to install, if a GPU back end that these CMake arguments name cannot be built."""
+    defined = definitions(arguments)
+    wanted = toolkits_of(defined)
+    needs = "".join(f"\ninstall: compiling for {name} needs {TOOLKITS[name]}" for name in wanted)
+    # Other architectures than this machine's are the user's own choice.
+    if "cuda" in wanted and not (defined.get("CMAKE_CUDA_ARCHITECTURES") or os.environ.get("CUDAARCHS")):
+        nvcc = defined.get("CMAKE_CUDA_COMPILER") or os.environ.get("CUDACXX") or "nvcc"
+        known = set(map(int, re.findall(r"compute_(\d+)", output_of(nvcc, "--list-gpu-arch"))))
+        if known and (lacking := gpu_capabilities() - known):
+            age = "new" if max(lacking) < min(known) else "old"
+            sys.exit(f"install: {nvcc} is too {age} for a GPU of compute capability {max(lacking) / 10}{needs}")
+    with tempfile.TemporaryDirectory() as build:
+        command = ["cmake", "--no-warn-unused-cli", "-S", str(ROOT / "scripts" / "toolkit"), "-B", build, *arguments]
+        trial = subprocess.run(command, capture_output=True, text=True)
+    if trial.returncode:
+        causes = re.sub(r"CMake Error at \S+ \(message\):\s+", "install: ", trial.stderr)
+        sys.exit(re.sub(r"\n+", "\n", causes).strip() + needs)
+
+
+def definitions(arguments: list[str]) -> dict[str, str]:
+    return dict(found.groups() for each in arguments if (found := re.fullmatch(r"(?:-D)?(\w+)(?::\w+)?=(.*)", each)))
+
+
+def toolkits_of(defined: dict[str, str]) -> list[str]:
+    switches = {name: defined.get(f"GGML_{PARTS[name].upper()}", "") for name in TOOLKITS}
+    return [name for name, value in switches.items() if value.upper() in ("1", "ON", "TRUE", "YES", "Y")]
+
+
+def provide_cmake(environment: Environment) -> None:
+    """pip fetches its own for the build, but the check of a toolkit comes before that."""
+    missing = [] if shutil.which("cmake") else ["cmake"]
+    if os.name != "nt" and not shutil.which("make"):
+        missing.append("ninja")
+        os.environ["CMAKE_GENERATOR"] = "Ninja"
+    if missing:
+        if not environment.pip_install(*missing):
+            sys.exit(f"install: pip could not install {' and '.join(missing)}")
+        os.environ["PATH"] += os.pathsep + str(environment.python.parent.absolute())
+
+
 def compile_libllama(environment: Environment, back_end: str, options: str) -> None:
     compilers = [os.environ.get("CXX", "c++").split()[0], "g++", "clang++"]
     if os.name != "nt" and not any(map(shutil.which, compilers)):
         sys.exit("install: there is no C++ compiler; install build-essential, or Xcode's command line tools")
-    if back_end in TOOLS and not shutil.which(TOOLS[back_end]):
-        sys.exit(f"install: compiling for {back_end} needs {TOOLS[back_end]} on the PATH; install its toolkit")
     own = [f"-DCMAKE_PROJECT_INCLUDE='{(ROOT / 'scripts' / 'libllama.cmake').as_posix()}'"]
     own += ["-DGGML_NATIVE=ON", "-DGGML_RPC=ON", f"-DGGML_{PARTS[back_end].upper()}=ON"]
     arguments = " ".join([*own, options])  # Later ones win.
+    if toolkits_of(definitions(words := shlex.split(arguments))):
+        provide_cmake(environment)
+        check_toolkits(words)
     if not environment.replace_libllama("--no-binary", PACKAGE, record=options, CMAKE_ARGS=arguments):
         sys.exit("install: libllama did not compile")
 

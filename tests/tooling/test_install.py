@@ -1,6 +1,9 @@
 """How the install script gets libllama. The makers' index is played by a server on loopback."""
 
+import os
 import runpy
+import shlex
+import shutil
 import socket
 import sysconfig
 import threading
@@ -88,3 +91,91 @@ def test_mlx_alone_leaves_libllama_out(tmp_path, monkeypatch):
     assert "llama-cpp" not in dependencies
     assert project.startswith("--no-deps")
     assert not compiled
+
+
+def program(folder, name, text):
+    (folder / name).write_text(f"#!/bin/sh\n{text}\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.fixture
+def nvidia(tmp_path, monkeypatch):
+    """Puts a toolkit and a driver on the PATH that answer as NVIDIA's do."""
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    for name in ("CUDACXX", "CUDAARCHS"):
+        monkeypatch.delenv(name, raising=False)
+
+    def provide(release, capabilities, architectures=()):
+        listing = " ".join(f"compute_{each}" for each in architectures)
+        program(tmp_path, "nvcc", f'[ "$1" = --version ] && echo "release {release}," || printf "%s\\n" {listing}')
+        program(tmp_path, "nvidia-smi", f'[ "$1" = --query-gpu=compute_cap ] && printf "%s\\n" {capabilities}')
+
+    return provide
+
+
+@pytest.mark.parametrize(
+    ("release", "capabilities", "name"),
+    [
+        ("12.8", "8.9", "cu125"),
+        ("13.0", "9.0", "cu130"),
+        ("12.4", "'[N/A]'", "cu124"),
+        ("12.8", "8.6 12.0", None),
+        ("13.0", "12.1", None),
+        ("13.0", "6.1", None),
+        ("11.8", "9.0", None),
+    ],
+)
+def test_a_wheel_is_only_for_gpus_that_it_has_kernels_for(nvidia, release, capabilities, name):
+    nvidia(release, capabilities)
+    install = script("", [])
+    if name:
+        assert install["index_name"]("cuda") == name
+    else:
+        with pytest.raises(install["NoWheel"], match=f"compute capability {capabilities.split()[-1]}"):
+            install["index_name"]("cuda")
+
+
+def refusal(back_end, options=""):
+    """The real step, which must end before it needs an environment to compile in."""
+    with pytest.raises(SystemExit) as ended:
+        runpy.run_path(str(SCRIPT))["compile_libllama"](None, back_end, options)
+    return str(ended.value)
+
+
+needs_build_tools = pytest.mark.skipif(
+    not all(map(shutil.which, ["c++", "cmake", "make"])), reason="c++, cmake or make is missing"
+)
+
+
+@needs_build_tools
+@pytest.mark.parametrize(
+    ("capability", "architectures", "age"), [("12.1", (50, 90, 100, 120), "old"), ("6.1", (75, 121), "new")]
+)
+def test_a_toolkit_that_does_not_know_the_gpu_is_refused(nvidia, capability, architectures, age):
+    nvidia("12.8", capability, architectures)
+    assert f"nvcc is too {age} for a GPU of compute capability {capability}" in refusal("cuda")
+
+
+@needs_build_tools
+def test_vulkans_parts_are_checked_before_the_compile(tmp_path):
+    (headers := tmp_path / "my headers" / "vulkan").mkdir(parents=True)
+    (headers / "vulkan.hpp").touch()
+    (headers / "vulkan_core.h").write_text("#define VK_HEADER_VERSION 239\n")
+    (package := tmp_path / "spirv").mkdir()
+    (package / "SPIRV-HeadersConfig.cmake").touch()
+    options = f"-DGGML_VULKAN=on '-DVulkan_INCLUDE_DIR={headers.parent}' -DSPIRV-Headers_DIR={package}"
+    tools = f"-DVulkan_GLSLC_EXECUTABLE={package} -DVulkan_LIBRARY={package}"
+    said = refusal("cpu", f"{options} -DVulkan_GLSLC_EXECUTABLE={tmp_path}/glslc -DVulkan_LIBRARY={package}")
+    assert all(part in said for part in ("headers are too old", "shader compiler, is missing", "libvulkan-headers"))
+    assert "loader is missing" not in said
+
+    (headers / "vulkan_core.h").write_text("struct VkLayerSettingEXT {};\n")
+    script("", [])["check_toolkits"](shlex.split(f"{options} {tools}"))
+
+
+@needs_build_tools
+def test_an_old_rocm_is_refused(tmp_path, monkeypatch):
+    for name in ("hip", "hipblas", "rocblas"):
+        (tmp_path / f"{name}-config.cmake").write_text(f"set({name}_VERSION 5.7.1)")
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    assert refusal("rocm").startswith("install: ROCm is too old: version 5.7.1\ninstall: compiling for rocm needs")
