@@ -1,12 +1,27 @@
 import os
-from contextlib import ExitStack
+import re
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 from support.ggufs import random_model, scripted
 from support.servers import SMALL_MODEL, serving
 
+from lastword.engines.llama import log
+from lastword.engines.llama.engine import LlamaEngine
 from lastword.models import locate
+from lastword.scheduler.settings import Settings
+
+
+@pytest.fixture(scope="session", autouse=True)
+def gpu(tmp_path_factory):
+    """The device that LASTWORD_TEST_GPU names, if any. Tests must not pass on the CPU in its place."""
+    if name := os.environ.get("LASTWORD_TEST_GPU"):
+        model = random_model(tmp_path_factory.mktemp("gpu"), "llama")
+        with log.overheard() as lines, closing(LlamaEngine(model, Settings(context_size=256, threads=1))):
+            places = set(re.findall(r"layer +\d+ assigned to device (\w+)", "\n".join(lines)))
+        assert places == {name}, f"LASTWORD_TEST_GPU: the layers went to {sorted(places)}, not to {name}"
+    return name
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Random traffic for an engine, and the cold runs that its logits must equal."""
 
+import os
 import random
 from collections import Counter
 from contextlib import closing
@@ -23,6 +24,8 @@ from support.servers import eager, engine_for
 
 EXACT_CACHE = {"key_type": "f32", "value_type": "f32"}
 EXACT = EXACT_CACHE | {"flash_attention": "off", "threads": 1}
+ROUNDING = 0.1 if os.environ.get("LASTWORD_TEST_GPU") else 0.02
+"""How far logits, whose spread is 10, may differ between passes. A GPU rounds some operands to half precision."""
 DISTINCT = JsonSchema(
     {"type": "array", "items": {"type": "string", "pattern": "^[a-e]$"}, "uniqueItems": True, "minItems": 4}
 )
@@ -143,7 +146,7 @@ def assert_rows_are_cold(path, rows, context_size=256):
                 fresh = tokens[len(held) :]
                 assert cold.launch([Run(0, len(held), fresh, [len(fresh) - 1])])
                 right, held = cold.collect().logits[0].copy(), tokens
-            np.testing.assert_allclose(logits, right, atol=0.02, err_msg=str(tokens))
+            np.testing.assert_allclose(logits, right, atol=ROUNDING, err_msg=str(tokens))
 
 
 def watch_head(drafter):
@@ -200,4 +203,4 @@ def assert_head_is_cold(model, settings, seen, count):
                 [decoder] = service.prepare(Request(prompt=tokens, constraint=DISTINCT if outputs == "all" else None))
                 decoder.transcript.tokens[:] = tokens
                 drafter.guess([Drafting(0, decoder.transcript, HitRates(), 3)], DraftCosts(1.0))
-                np.testing.assert_allclose(rows, cold.pop()[2], atol=0.05, err_msg=str(tokens))
+                np.testing.assert_allclose(rows, cold.pop()[2], atol=2.5 * ROUNDING, err_msg=str(tokens))
