@@ -45,7 +45,7 @@ def model(tmp_path_factory):
 
 def started(flags):
     """The log, and the answer to a request."""
-    with launched(f"-v {flags}") as server:
+    with launched(f"-v {flags}", GGML_BACKEND_PATH="") as server:
         return server.log, httpx.post(f"{server.url}/completion", json=REQUEST, timeout=60).json()["content"]
 
 

@@ -12,7 +12,7 @@ from support.ggufs import random_model
 from support.heads import random_pair
 from support.projectors import noise, random_projector, showing
 from support.servers import eager
-from support.traffic import DISTINCT, EXACT
+from support.traffic import DISTINCT, EXACT, ROUNDING
 
 from lastword.core.errors import SetupError
 from lastword.decoding.decoder import Decoder
@@ -72,7 +72,7 @@ def assert_rows_are_the_helpers(path, projector, rows):
             for image, span in zip(request.images, spans, strict=True):
                 position, index = show(image, feed(cells[index : span.start], position)), span.end
             feed(cells[index:], position)
-            np.testing.assert_allclose(logits, cold.collect().logits[0], atol=0.02)
+            np.testing.assert_allclose(logits, cold.collect().logits[0], atol=ROUNDING)
         mtmd.mtmd_free(context)
 
 
