@@ -45,6 +45,7 @@ _HARMLESS = (
     r"using special_pad_id instead",
     r"setting new yarn_attn_factor",
     r"padding V cache to",
+    r"Flash Attention over K/V rows",
     r"the tensor API .* disabling",
     # Advice that comes with every projector of some families.
     r"audio input is in experimental stage",
