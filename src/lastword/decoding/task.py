@@ -42,6 +42,7 @@ class Task:
     chains: ChainMaker | None = None
     """Set if the options need the engine's samplers."""
     adapter_scales: tuple[float, ...] = ()
+    may_draft: bool = True
 
     @property
     def prompt_size(self) -> int:

@@ -28,7 +28,14 @@ class LocalEngine(Scheduler):
         drafters: list[Drafter] = [LookupDrafter(facts.vocabulary), RecallDrafter()] if settings.lookup_drafts else []
         super().__init__(backend, [*drafters, network] if network else drafters, settings)
         self.facts, self.has_cheap_branches = facts, backend.abilities.scratch_sequences > 0
+        self.settings, self.abilities = settings, backend.abilities
         self._resources = resources.pop_all()
+
+    def lend_backend(self) -> Backend:
+        """With all slots emptied. No job may be under way, or be submitted until the caller has cleared its cells."""
+        for slot in self._slots.all:
+            self._slots.clear(slot)
+        return self._backend
 
     def close(self) -> None:
         super().close()

@@ -94,7 +94,7 @@ class Sequence:
         if self.checkpoint_at or self.inline or self.decoder.done or self.transcript.tokens_left <= 1:
             return False
         idle = self.idle_guesses
-        return idle < _GUESS_PATIENCE or idle % _GUESS_EVERY == 0 or self.transcript.in_data
+        return self.task.may_draft and (idle < _GUESS_PATIENCE or idle % _GUESS_EVERY == 0 or self.transcript.in_data)
 
     @property
     def span(self) -> Span | None:
