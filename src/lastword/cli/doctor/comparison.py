@@ -35,7 +35,12 @@ class Reader(Decoder):
         self.rows: dict[int, Logits] = {}
         self.halfway: Callable[[], Searching[None] | None] = lambda: None
         """Called once, in the middle of the ending. It may start a search."""
-        self._tokens, self._start = tokens, start
+        self._tokens, self._start, self._middle = tokens, start, (start + len(tokens)) // 2
+
+    @property
+    def is_searching(self) -> bool:
+        """One step early, so that no token is fed ahead and then cut: a fault of cuts is for other checks to find."""
+        return super().is_searching or len(self.transcript.tokens) == self._middle - 1
 
     def choose(self, logits: Logits) -> Pick | None:
         size = len(self.transcript.tokens)
@@ -45,7 +50,7 @@ class Reader(Decoder):
 
     def commit(self, pick: Pick, origin: Origin = "sampled") -> None:
         super().commit(pick, origin)
-        if len(self.transcript.tokens) == (self._start + len(self._tokens)) // 2 and (search := self.halfway()):
+        if len(self.transcript.tokens) == self._middle and (search := self.halfway()):
             self._apply(Search(search), otherwise=lambda: None)
 
 
