@@ -62,8 +62,8 @@ def _libllama(back_end: str, log: Sequence[str]) -> Lines:
         yield "device", str(device)
     yield "in use", back_end
     # The model comes first, and then a head or a draft model. Each counts its layers from 0.
-    for model in re.split(r"(?=layer +0 assigned)", "\n".join(log))[1:]:
-        layers = Counter(re.findall(r"assigned to device ([^,]+),", model))
+    for model in re.split(r"(?=layer +0 assigned to device \S+, is_swa)", "\n".join(log))[1:]:
+        layers = Counter(re.findall(r"assigned to device (\S+), is_swa", model))
         buffers = defaultdict[str, float](float)
         for name, size in re.findall(r"(\S+) model buffer size = +([\d.]+)", model):
             buffers[name] += float(size)
