@@ -14,11 +14,11 @@ import pytest
 from support.toy_backend import KINDS, Oracle, Rig
 
 from lastword.core.cells import Span
-from lastword.memory.backend import PassError
 from lastword.core.events import Failed, Finished
 from lastword.core.request import Gbnf, JsonSchema
 from lastword.decoding.rules.closing import Closing
 from lastword.decoding.transcript import Pick
+from lastword.memory.backend import PassError
 from lastword.scheduler import scheduler
 from lastword.scheduler.jobs import Job
 from lastword.scheduler.sequence import Sequence

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lastword.core.cells import Span
-from lastword.core.errors import LastwordError
 from lastword.engines.mlx.media import index_at, sight_of
 from lastword.engines.mlx.memory import REACH, Attention, Layer, bytes_of
 from lastword.engines.mlx.network import Network, first_line
