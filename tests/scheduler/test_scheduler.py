@@ -187,7 +187,7 @@ def test_no_drafter_is_asked_where_no_draft_can_pay():
             return super().guess(wanted, market)
 
     with Rig("attention", drafter=Counting()) as rig:
-        rig.engine._pacer.is_worth = lambda *_: False
+        rig.engine._pacer.least_chance = lambda *_: 1.0
         rig.ask(prompt=words(0, 5), max_tokens=20)
     assert asked == []
 

@@ -108,7 +108,7 @@ class Server:
         return response.json()["error"]["message"]
 
 
-def whole_draft(draft):
+def whole_draft(draft, in_data):
     return len(draft.tokens)
 
 
@@ -117,14 +117,17 @@ class EagerPacer(Pacer):
 
     overlaps = False
 
-    def is_worth(self, sequences, chance, tokens):
+    def least_chance(self, sequences, in_data):
+        return 0
+
+    def pays_for_reshaping(self, plain_tokens, drafts):
         return True
 
     def cost(self, micro_batches, tokens):
         return 1
 
-    def lone_length(self, draft):
-        return whole_draft(draft)
+    def lone_length(self, draft, in_data):
+        return whole_draft(draft, in_data)
 
     def slow_seconds(self, sequences):
         return math.inf

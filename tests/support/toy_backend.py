@@ -157,7 +157,8 @@ class Rig:
         self.engine = LocalEngine(
             ModelFacts("toy", _VOCABULARY, None, {}), self.backend, drafter, settings, ExitStack()
         )
-        self.engine._pacer.__class__ = type("Fixed", (Pacer,), {"overlaps": overlaps, "is_worth": _is_likely})
+        fixed = {"overlaps": overlaps, "least_chance": lambda *_: 0.1, "pays_for_reshaping": lambda *_: True}
+        self.engine._pacer.__class__ = type("Fixed", (Pacer,), fixed)
         self.engine._pacer.lone_length = whole_draft
         self.service = Service(self.engine)
 
@@ -186,7 +187,3 @@ class Rig:
         with self.engine._changed:
             started = list(map(self.start, prepared))
         return [each.result() for each in started]
-
-
-def _is_likely(pacer, sequences, chance, tokens):
-    return chance > 0.1

@@ -52,14 +52,14 @@ class Traffic:
             commit(decoder, pick, origin)
             self.happened["retry"] += len(decoder.transcript.tokens) <= size and not decoder.done
 
-        def watched_verify(sequence, rows):
-            outcomes = verify(sequence, rows)
+        def watched_verify(sequence, rows=()):
+            verify(sequence, rows)
+            outcomes = sequence.outcomes
             is_rejected = len(rows) > 1 and not all(was_right for _, was_right in outcomes)
             self.happened["rejection in a crowd"] += is_rejected and self.num_drafting > 1
             self.happened["end on a rejected draft"] += is_rejected and sequence.decoder.done
-            return outcomes
 
-        def guesses(lookup, drafted, lookahead):
+        def guesses(lookup, drafting):
             """Often right, since the bias below favours these tokens."""
             return [Guess(self.guesser.choice(b"ab"), 0.9, "test")]
 
@@ -202,5 +202,5 @@ def assert_head_is_cold(model, settings, seen, count):
                 # A constraint makes DFlash2 give its logits.
                 [decoder] = service.prepare(Request(prompt=tokens, constraint=DISTINCT if outputs == "all" else None))
                 decoder.transcript.tokens[:] = tokens
-                drafter.guess([Drafting(0, decoder.transcript, HitRates(), 3)], DraftCosts(1.0))
+                drafter.guess([Drafting(0, decoder.transcript, HitRates(), 3, 0)], DraftCosts(1.0))
                 np.testing.assert_allclose(rows, cold.pop()[2], atol=2.5 * ROUNDING, err_msg=str(tokens))

@@ -30,6 +30,8 @@ class Write(NamedTuple):
     """The grammar after the forced tokens, which the branch uses up. None writes with no mask."""
     draft: tuple[int, ...] = ()
     """A guess at what it will write. As far as that is right, it takes one pass."""
+    least_logprob: float = -math.inf
+    """It also stops when all that it has written is less likely than this."""
 
 
 class Branch(NamedTuple):
@@ -91,7 +93,8 @@ class RunningBranch:
             self.end(distribution_of(logits, self.goal.mask))
             return
         mask, bias = self.mask(), self._task.bias
-        logits[list(bias)] += np.clip(np.fromiter(bias.values(), np.float32), BANNED, -BANNED)
+        if bias:
+            logits[list(bias)] += np.clip(np.fromiter(bias.values(), np.float32), BANNED, -BANNED)
         if mask is None:
             self.write(token := int(logits.argmax()), logprob_of(logits, token))
         else:
@@ -101,7 +104,7 @@ class RunningBranch:
 
     def write(self, token: int, logprob: float, distribution: Distribution | None = None) -> None:
         assert isinstance(self.goal, Write)
-        is_over, matcher, _ = self.goal
+        is_over, matcher = self.goal.is_over, self.goal.matcher
         self.tokens.append(token)
         self._logprobs.append(logprob)
         self._distributions += filter(None, [distribution])
@@ -109,6 +112,7 @@ class RunningBranch:
         if (
             token in self._task.ends
             or self.room <= 0
+            or sum(self._logprobs) < self.goal.least_logprob
             or is_over(self.tokens)
             or (matcher and (not matcher.consume_token(token) or matcher.is_stopped()))
         ):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +42,10 @@ def distribution_of(logits: Logits, mask: Mask, chosen: int | None = None) -> Di
 
 
 def logprob_of(logits: Logits, token: int) -> float:
-    best = logits.max()
-    return float(logits[token] - best - np.log(np.exp(logits[logits >= best - _NEGLIGIBLE] - best).sum()))
+    scores = logits - logits.max()
+    own = float(scores[token])
+    np.maximum(scores, -2 * _NEGLIGIBLE, out=scores)  # Subnormal results would be slow.
+    return own - math.log(np.exp(scores, out=scores).sum())
 
 
 def _shares(logits: Logits, tokens: list[int], scores: Logits) -> dict[int, float]:

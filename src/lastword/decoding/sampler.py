@@ -28,7 +28,7 @@ _GLANCE = 1024
 """Bytes at the start of a mask, which tell whether it allows most tokens."""
 _SHORT_LIST = 1024
 _TABLE_ROWS = 32
-_SPARE = 24
+_SPARE = 8
 """How many of the likeliest tokens a mask may refuse before it has to be applied to all."""
 _NEGLIGIBLE = 40.0
 """Tokens this many logits below the best one have, all together, no mass that a draw could hit."""
@@ -103,7 +103,7 @@ class Mask:
         """The best `count` allowed tokens with their logits, best first; among equals, the lowest id."""
         if self._ids is None and self.is_wide:
             ids = _candidates(logits, count + _SPARE)
-            if len(found := self.among(zip(logits[ids].tolist(), ids.tolist(), strict=True))) >= count:
+            if len(found := self.among(zip(logits.take(ids).tolist(), ids.tolist(), strict=True))) >= count:
                 return sorted(found, key=itemgetter(0), reverse=True)[:count]
         ids = self.ids()
         scores = logits[ids]
@@ -119,15 +119,15 @@ def top(scores: Logits, count: int) -> Ids:
 def _candidates(scores: Logits, count: int) -> Ids:
     """All tokens down to some score, in the order of their ids; at least `count` of them if there are so many.
 
-    With the scores laid out as a table, the best lie in the columns with the highest maxima. So they are read once.
+    With the scores laid out as a table, the columns' maxima give a floor for the best at the cost of one reading.
     """
     width = len(scores) // _TABLE_ROWS
     if width > 2 * count:
         maxima = np.maximum.reduce(scores[: _TABLE_ROWS * width].reshape(_TABLE_ROWS, width))
-        if (floor := np.partition(maxima, -count)[-count]) > -np.inf:
-            in_table = np.arange(0, _TABLE_ROWS * width, width)[:, None] + (maxima >= floor).nonzero()[0]
-            ids: Ids = np.concatenate((in_table.ravel(), np.arange(_TABLE_ROWS * width, len(scores))))
-            return ids.compress(scores[ids] >= floor)
+        maxima.partition(width - count)
+        if (floor := maxima[width - count]) > -np.inf:
+            ids: Ids = (scores >= floor).nonzero()[0]
+            return ids
     if len(scores) > 4 * count and (floor := np.partition(scores, -count)[-count]) > -np.inf:
         return np.flatnonzero(scores >= floor)
     return np.flatnonzero(scores != -np.inf)
@@ -210,9 +210,10 @@ class Sampler:
     def _among_few(self, ranked: list[tuple[float, int]]) -> int:
         """A pass leaves the caches cold, and then each call into numpy costs more than all of this."""
         options, best = self._options, _finite(ranked[0][0] if ranked else math.nan)
-        mass = list(accumulate(math.exp(score - best) for score, _ in ranked))
-        kept = (score - best for score, _ in ranked[: bisect_left(mass, options.top_p * _finite(mass[-1])) + 1])
-        mass = list(accumulate(math.exp(score / self._temperature) for score in kept if score >= self._floor))
+        scores = [score - best for score, _ in ranked]
+        mass = list(accumulate(map(math.exp, scores)))
+        kept = scores[: bisect_left(mass, options.top_p * _finite(mass[-1])) + 1]
+        mass = list(accumulate([math.exp(score / self._temperature) for score in kept if score >= self._floor]))
         return ranked[bisect_left(mass, self._random.random() * mass[-1])][1]
 
     def drawn_from(self, logits: Logits, mask: Mask, token: int) -> dict[int, float]:

@@ -9,9 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, pairwise
 from typing import NamedTuple, Protocol
-
-from cachetools import LRUCache
 
 from lastword.decoding.lookahead import Lookahead
 from lastword.decoding.transcript import Transcript
@@ -19,9 +18,18 @@ from lastword.memory.backend import Output, Run
 
 _MEMORY = 0.95
 _PRIOR_WEIGHT = 1.0
+_UNSUPPORTED = 0.3
+"""What is left of a chance if the text does not bear the guess out, until its own record says more."""
+_MOST_TALLIES = 16384
 
-Worth = Callable[[float, int], bool]
-"""Whether it pays to add so many tokens to a pass, given the chance that they are right."""
+
+class Support(NamedTuple):
+    """Whether the request's text bears out a guess at a value."""
+
+    is_found: bool
+    how: Hashable
+    """Such as whether the guess starts the value or ends it."""
+    field: Hashable
 
 
 class Guess(NamedTuple):
@@ -31,28 +39,36 @@ class Guess(NamedTuple):
     """Guesses of one kind are right about equally often."""
     place: Hashable = None
     """A finer kind, such as the field of a schema. Never text from a request."""
+    support: Support | None = None
 
 
 class HitRates:
     """How often each kind of guess has lately been right."""
 
     def __init__(self) -> None:
-        self._tallies: LRUCache[Hashable, tuple[float, float]] = LRUCache(4096)
+        self._tallies: dict[Hashable, tuple[float, float]] = {}
 
     def chance(self, guess: Guess) -> float:
         chance = guess.prior
-        for key in _keys(guess):
+        for level, key in enumerate(_keys(guess)):
+            if level == 1 and guess.support and not guess.support.is_found:
+                chance *= _UNSUPPORTED
             hits, tries = self._tallies.get(key, (0.0, 0.0))
             chance = (hits + _PRIOR_WEIGHT * chance) / (tries + _PRIOR_WEIGHT)
         return chance
 
     def record(self, guess: Guess, right: bool) -> None:
+        tallies = self._tallies
         for key in _keys(guess):
-            hits, tries = self._tallies.get(key, (0.0, 0.0))
-            self._tallies[key] = hits * _MEMORY + right, tries * _MEMORY + 1
+            hits, tries = tallies.pop(key, (0.0, 0.0))
+            tallies[key] = hits * _MEMORY + right, tries * _MEMORY + 1
+        if len(tallies) > _MOST_TALLIES:
+            self._tallies = dict(islice(tallies.items(), _MOST_TALLIES // 4, None))
 
 
 def _keys(guess: Guess) -> list[Hashable]:
+    if support := guess.support:
+        return [guess.kind, (guess.kind, *support[:2]), (guess.kind, *support), (guess.kind, guess.place, *support)]
     return [guess.kind] if guess.place is None else [guess.kind, (guess.kind, guess.place)]
 
 
@@ -70,8 +86,9 @@ class Draft:
         return Draft(tokens, {size: [] for size in range(len(tokens) + 1)})
 
     def expected(self, most: float = math.inf) -> float:
-        """How many guesses within its first `most` tokens will stand."""
-        return sum(chance for size, chance in self.chances.items() if size <= most)
+        """How many of its first `most` tokens will stand."""
+        runs = zip(pairwise(self.choices), self.chances.values(), strict=False)
+        return sum(chance * (end - start) for (start, end), chance in runs if end <= most)
 
     def trim(self, most: int) -> None:
         self.choices = {size: guesses for size, guesses in self.choices.items() if size <= most}
@@ -87,6 +104,8 @@ class Drafting:
     transcript: Transcript
     hit_rates: HitRates
     most: int
+    least_chance: float
+    """With which a token pays for its place in the pass."""
     lookahead: Lookahead = field(init=False)
     """The grammar after the draft so far."""
     draft: Draft = field(default_factory=Draft)
@@ -97,6 +116,8 @@ class Drafting:
     best: Guess | None = None
     """Of those that the drafters have offered so far for the next place."""
     best_chance: float = 0.0
+    support_for: Callable[[int], Support | None] | None = None
+    """For any drafter's guess at the next place."""
 
     def __post_init__(self) -> None:
         self.lookahead = Lookahead(self.transcript)
@@ -109,6 +130,7 @@ class Drafting:
     def offer(self, guesses: Iterable[Guess]) -> None:
         for guess in guesses:
             if self.lookahead.allows(guess.token):
+                guess = guess._replace(support=self.support_for(guess.token)) if self.support_for else guess
                 self.offered.append(guess)
                 if (chance := self.hit_rates.chance(guess)) > self.best_chance:
                     self.best, self.best_chance = guess, chance
@@ -142,7 +164,7 @@ class Drafter(Protocol):
         """The model now holds in one slot what it holds in another."""
 
 
-def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], costs: DraftCosts, worth: Worth, room: int) -> None:
+def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], costs: DraftCosts, room: int) -> None:
     """Lengthen all drafts together, by `room` guesses at most, with those that the grammar allows.
 
     The drafters are asked in order, so a costly one sees what the cheap ones have to offer.
@@ -155,7 +177,7 @@ def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], costs: DraftCo
                     drafting.offer(guesses)
             asked, growing = growing, []
             for drafting in asked:
-                if room > 0 and _extend(drafting, worth):
+                if room > 0 and _extend(drafting):
                     room -= 1
                     if len(drafting.draft.tokens) < drafting.most:
                         growing.append(drafting)
@@ -164,18 +186,18 @@ def grow(drafts: Sequence[Drafting], drafters: Sequence[Drafter], costs: DraftCo
             drafting.lookahead.close()
 
 
-def _extend(drafting: Drafting, worth: Worth) -> bool:
+def _extend(drafting: Drafting) -> bool:
     """Add the best guess, and the tokens that it then forces, if that pays."""
     draft, lookahead, best = drafting.draft, drafting.lookahead, drafting.best
     if not best:
         return False
     drafting.chance *= drafting.best_chance
-    if not worth(drafting.chance, 1):
+    if drafting.chance < drafting.least_chance:
         return False
     drafting.is_promising = True
     run = lookahead.take(best.token)
     # The last tokens of a turn need no pass at all.
-    if lookahead.is_over or len(draft.tokens) + len(run) > drafting.most or not worth(drafting.chance, len(run)):
+    if lookahead.is_over or len(draft.tokens) + len(run) > drafting.most:
         return False
     draft.tokens += run
     draft.choices[len(draft.tokens)], draft.chances[len(draft.tokens)] = [], drafting.chance

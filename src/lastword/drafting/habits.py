@@ -1,4 +1,4 @@
-"""Guess a model's JSON layout from how it has laid out JSON so far. Only punctuation and whitespace are kept."""
+"""Guess a model's JSON layout from how it has laid out JSON so far, and keep the cues to its values."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ class Habits:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._pieces = vocabulary.pieces
         self._seen: LRUCache[Hashable, list[int]] = LRUCache(4096)
+        self.cues: LRUCache[bytes, list[bytes]] = LRUCache(1024)
+        """For a key: the words that came before its last value, in the text from which that was copied."""
 
     def learn(self, document: bytes, token: int) -> None:
         """`document` is the end of what the model has written of one, and `token` is what came next."""

@@ -63,6 +63,8 @@ class Abilities(NamedTuple):
     """Then a shared prefix takes no memory, and idle sequences slow down the others. Otherwise each has its own."""
     scratch_sequences: int = 0
     """Spare sequences for branches, numbered after the slots. Only where sharing cells copies nothing."""
+    mixed_pass_size: int | None = None
+    """Beyond so many cells of sequences that write at the same time, each cell of a pass costs more."""
 
 
 class PassError(LastwordError):

@@ -21,7 +21,7 @@ _BEST_CHANCE = 0.95
 
 class Batcher:
     def __init__(self, abilities: Abilities, drafters: Items[Drafter], pacer: Pacer, settings: Settings) -> None:
-        self.hit_rates = PerOwner(HitRates)
+        self._hit_rates = PerOwner(HitRates)
         self.spent_seconds = 0.0
         """On the drafters' own passes, for the latest plan."""
         self._abilities = abilities
@@ -50,10 +50,14 @@ class Batcher:
         if seeing and self._was_media:
             return [(seeing, seeing.run(seeing.next_size(share)))]
         sizes = {}
-        for sequence in ready:
+        mixed = abilities.mixed_pass_size if abilities.mixed_pass_size and len(ready) > 1 else abilities.pass_size
+        mixed -= abilities.pass_size - free
+        for index, sequence in enumerate(ready):
             if share > 0:
-                size = sequence.next_size(share)
+                most = share if sequence.in_prompt else min(share, max(mixed - len(ready) + index + 1, 1))
+                size = sequence.next_size(most)
                 sizes[sequence], share, free = size, share - size, free - size
+                mixed -= 0 if sequence.in_prompt else size
         outputs = abilities.most_outputs - len(ready) - sum(len(run.outputs) for run in scratch)
         for sequence, size in sizes.items():
             if sequence.inline and size == sequence.unfed:
@@ -63,19 +67,26 @@ class Batcher:
         sizes_fed = {sequence: size + len(sequence.draft.tokens) for sequence, size in sizes.items()}
         if not needs_equal_runs or equal_runs.can_be_evened(sizes_fed.values(), abilities):
             ahead = [each for each, size in sizes.items() if size == each.unfed and not (each.pending or each.is_slow)]
-            self._draft(ahead, len(ready) + len(scratch), free, outputs)
+            self._draft(ahead, len(ready) + len(scratch), abilities.pass_size - free, min(free, mixed), outputs)
         if needs_equal_runs and abilities.rollback and len(sizes) > 1:
             equal_runs.even_out(sizes_fed, free, abilities, self._pacer)
         work = [(sequence, sequence.run(size)) for sequence, size in sizes.items()]
         return sorted(work, key=lambda pair: len(pair[1].cells)) if needs_equal_runs else work
 
+    def count_outcomes(self, sequence: Sequence) -> None:
+        if sequence.outcomes:
+            hit_rates = self._hit_rates.of(sequence.task)
+            for guess, was_right in sequence.outcomes:
+                hit_rates.record(guess, was_right)
+            sequence.outcomes.clear()
+
     def scout(self, sequences: list[Sequence], num_running: int) -> None:
         """For sequences that went into a pass without a draft: learn whether one would have paid."""
-        costs = DraftCosts(self._pacer.pass_seconds / max(num_running, 1), is_scouting=True)
+        costs = DraftCosts(self._pacer.share_seconds(num_running), is_scouting=True)
         for sequence, drafting in self._grown(sequences, num_running, lambda _: 0, len(sequences), costs):
             sequence.draft = Draft(choices={0: drafting.draft.choices[0]})
 
-    def _draft(self, sequences: list[Sequence], num_running: int, spare: int, outputs: int) -> None:
+    def _draft(self, sequences: list[Sequence], num_running: int, num_cells: int, spare: int, outputs: int) -> None:
         abilities, settings = self._abilities, self._settings
 
         def longest(sequence: Sequence) -> int:
@@ -86,14 +97,20 @@ class Batcher:
         for sequence in sequences:
             if sequence not in able:
                 sequence.idle_guesses += 1
-        costs = DraftCosts(self._pacer.pass_seconds / max(num_running, 1))
+        costs = DraftCosts(self._pacer.share_seconds(num_running))
         for sequence, drafting in self._grown(able, num_running, longest, outputs, costs):
             sequence.draft = drafting.draft
-            # In data, the passes that a draft saves hold forced tokens too, and so are not lone ones.
-            if num_running == sequence.unfed == 1 and not sequence.transcript.in_data:
-                sequence.draft.trim(self._pacer.lone_length(sequence.draft))
+            if num_running == sequence.unfed == 1 and sequence.draft.tokens:
+                sequence.draft.trim(self._pacer.lone_length(sequence.draft, sequence.transcript.in_data))
             if len(drafting.draft.tokens) < settings.shortest_draft:
                 sequence.draft.trim(0)
+        drafts = [(each.draft, each.transcript.in_data) for each in able if each.draft.tokens]
+        if drafts and not self._pacer.pays_for_reshaping(num_cells, drafts):
+            for draft, _ in drafts:
+                draft.trim(0)
+        for sequence in able:
+            if not sequence.in_prompt and sequence.unfed <= settings.draft_limit:  # More is text that is read again.
+                self._pacer.observe_stride(sequence.transcript.in_data, sequence.unfed + sequence.draft.expected())
         self.spent_seconds = costs.spent_seconds
 
     def _grown(
@@ -104,26 +121,15 @@ class Batcher:
         room: int,
         costs: DraftCosts,
     ) -> list[tuple[Sequence, Drafting]]:
-        if not sequences:
-            return []
-
-        def worth(chance: float, tokens: int) -> bool:
-            return chance >= self._settings.least_draft_chance and self._pacer.is_worth(num_running, chance, tokens)
-
-        can_take_back = self._abilities.rollback != 0
-        can_pay = (
-            bool(self._drafters) and can_take_back and worth(max(_BEST_CHANCE, self._settings.least_draft_chance), 1)
-        )
-        drafts = {
-            sequence: Drafting(
-                sequence.slot.id, sequence.transcript, self.hit_rates.of(sequence.task), longest(sequence)
-            )
-            for sequence in sequences
-            if can_pay and sequence.wants_guesses
-        }
+        drafts = {}
+        for each in sequences if self._drafters and self._abilities.rollback != 0 else ():
+            least = self._pacer.least_chance(num_running, each.transcript.in_data)
+            if each.wants_guesses and least <= _BEST_CHANCE:
+                hit_rates, least = self._hit_rates.of(each.task), max(least, self._settings.least_draft_chance)
+                drafts[each] = Drafting(each.slot.id, each.transcript, hit_rates, longest(each), least)
         if drafts:
             try:
-                grow(list(drafts.values()), self._drafters, costs, worth, room)
+                grow(list(drafts.values()), self._drafters, costs, room)
             except Exception:  # A draft decides nothing, so no request has to fail with it.
                 _LOG.exception("a drafter failed")
                 drafts = {}

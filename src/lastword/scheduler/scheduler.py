@@ -205,14 +205,13 @@ class Scheduler:
             self._attempt(parent, self._advance, parent, [], overlaps)
 
     def _advance(self, sequence: Sequence, rows: list[Logits], overlaps: bool) -> None:
-        hit_rates = self._batcher.hit_rates.of(sequence.task)
         if rows and sequence.inline:
             sequence.advance_inline(rows)
-        elif rows and not (overlaps and len(rows) == 1 and sequence.defer(rows[0], hit_rates)):
-            for guess, was_right in sequence.verify(rows):
-                hit_rates.record(guess, was_right)
+        elif rows and not (overlaps and len(rows) == 1 and sequence.defer(rows[0])):
+            sequence.verify(rows)
+        self._batcher.count_outcomes(sequence)
         if sequence.decoder.has_chores:
-            sequence.drop_rejected(self._slots)
+            sequence.pause(self._slots)
             self._send_away(sequence, [])
             return
         sequence.align(self._slots)
@@ -268,6 +267,7 @@ class Scheduler:
         if sequence.is_encoding(away):
             return
         events = away.result()
+        self._batcher.count_outcomes(sequence)
         sequence.align(self._slots)
         self._report(sequence, events + sequence.take_events() if sequence.decoder.done else events)
 

@@ -7,8 +7,10 @@ slow sequence can run them on a worker's.
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Sequence as Items
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from typing import Any
 
 from lastword.base import priority
@@ -17,7 +19,7 @@ from lastword.core.events import Event
 from lastword.decoding.branch import RunningBranch
 from lastword.decoding.sampler import Logits
 from lastword.decoding.transcript import Pick
-from lastword.drafting.drafts import Draft, Guess, HitRates
+from lastword.drafting.drafts import Draft, Guess
 from lastword.memory.backend import Media, Run
 from lastword.memory.checkpoints import Purpose
 from lastword.memory.slots import Slot, Slots
@@ -30,6 +32,16 @@ _GUESS_PATIENCE, _GUESS_EVERY = 8, 4
 """After so many steps of free text with no guess worth feeding, one is sought only every so many steps."""
 
 
+@dataclass(slots=True)
+class _Place:
+    """Where the model has a choice, after `size` cells of a pass."""
+
+    size: int
+    guesses: list[Guess]
+    row: Logits | None
+    """None once the decoder has seen it."""
+
+
 class Sequence:
     def __init__(self, job: Job, slot: Slot, shared: int, checkpoint_at: list[int]) -> None:
         self.job, self.decoder, self.slot = job, job.decoder, slot
@@ -38,6 +50,11 @@ class Sequence:
         """How many of its cells took no new memory."""
         self.checkpoint_at = checkpoint_at
         self.draft = Draft()
+        self.outcomes: list[tuple[Guess, bool]] = []
+        """How its latest guesses have fared, until the scheduler has counted them."""
+        self._unchecked: deque[_Place] = deque()
+        self._drafted = range(0)
+        """The cells of the draft that is being checked."""
         self.padding = 0
         """Cells after the draft that only make its run as long as the others."""
         self.pending: Pick | None = None
@@ -154,7 +171,7 @@ class Sequence:
             self.pending = None
             self.decoder.commit(pick)
 
-    def defer(self, row: Logits, hit_rates: HitRates) -> bool:
+    def defer(self, row: Logits) -> bool:
         """Choose from the only row of a pass, and leave the rest for the next pass if that is likely to be safe.
 
         False if the row is out of date.
@@ -164,32 +181,43 @@ class Sequence:
             return False
         guesses, self.draft = self.draft.choices[0], Draft()
         if pick := decoder.choose(row):
-            for guess in guesses:
-                hit_rates.record(guess, guess.token == pick.token)
+            self.outcomes += [(guess, guess.token == pick.token) for guess in guesses]
             if self.idle_guesses and not decoder.is_searching and self.transcript.is_routine(pick.token):
                 self.pending = pick
             else:
                 decoder.commit(pick)
         return True
 
-    def verify(self, rows: Items[Logits]) -> list[tuple[Guess, bool]]:
-        """Let the decoder choose for as long as it chooses what was drafted. Returns how each guess fared."""
-        decoder, draft, outcomes = self.decoder, self.draft, []
-        base, self.draft = len(self.slot.cells) - len(draft.tokens) - self.padding, Draft()
-        for (drafted, guesses), row in zip(draft.choices.items(), rows, strict=True):
-            size = base + drafted
-            if not self._is_at(size):
+    def verify(self, rows: Items[Logits] = ()) -> None:
+        """Let the decoder choose for as long as it chooses what was drafted. Without `rows`, go on after a search."""
+        if rows:
+            draft, self.draft = self.draft, Draft()
+            base = len(self.slot.cells) - len(draft.tokens) - self.padding
+            choices = zip(draft.choices.items(), rows, strict=True)
+            self._unchecked = deque(_Place(base + size, guesses, row) for (size, guesses), row in choices)
+            self._drafted = range(base, base + len(draft.tokens))
+            self.decoder.meter.drafted += len(draft.tokens)
+        decoder, unchecked = self.decoder, self._unchecked
+        while unchecked and self.count_agreed() >= (place := unchecked[0]).size:
+            if len(self._cells) > place.size:
+                self.outcomes += [(guess, guess.token == self._cells[place.size]) for guess in place.guesses]
+                unchecked.popleft()
+            elif not (decoder.needs_logits or decoder.done):
+                return
+            elif decoder.done or place.row is None:
                 break
-            if len(self._cells) > size:  # The decoder has added this token by itself.
-                continue
-            if pick := decoder.choose(row):
-                decoder.commit(pick, "drafted" if draft.tokens[drafted : drafted + 1] == [pick.token] else "sampled")
-            if self._changes.unchanged >= size and len(self._cells) > size:
-                outcomes += [(guess, guess.token == self._cells[size]) for guess in guesses]
-        if draft.tokens:
-            decoder.meter.drafted += len(draft.tokens)
-            decoder.meter.accepted += min(max(self.count_agreed() - base, 0), len(draft.tokens))
-        return outcomes
+            else:
+                row, place.row = place.row, None
+                if pick := decoder.choose(row):
+                    is_drafted = place.size in self._drafted and self.slot.cells[place.size] == pick.token
+                    decoder.commit(pick, "drafted" if is_drafted else "sampled")
+        self._end_draft()
+
+    def _end_draft(self) -> None:
+        if drafted := self._drafted:
+            self.decoder.meter.accepted += min(max(self.count_agreed() - drafted.start, 0), len(drafted))
+        self._unchecked.clear()
+        self._drafted = range(0)
 
     def _is_at(self, size: int) -> bool:
         """Whether the decoder can go on, and its first `size` tokens are those that were fed."""
@@ -201,14 +229,21 @@ class Sequence:
         self._agreed = known + common_prefix(cells[known:], tokens[known : len(cells)])
         return self._agreed
 
-    def drop_rejected(self, slots: Slots) -> None:
-        """Drop rejected drafts now: a recurrent state can roll back only right after its pass.
+    def pause(self, slots: Slots) -> None:
+        """The decoder has a chore or a search. Its result is often what was drafted, so the rest of a draft is kept.
 
-        If the cut fails, `align` finds a checkpoint later, when it knows how far to go back.
+        Other memory than attention's is cut now, since a recurrent state can roll back only right after its pass. If
+        that fails, `align` finds a checkpoint later, when it knows how far to go back.
         """
-        slots.cut(self.slot, self.count_agreed())
+        if slots.is_cuttable and self._unchecked:
+            for place in self._unchecked:  # The next pass overwrites the back end's rows.
+                place.row = place.row if place.row is None or place.row.flags.owndata else place.row.copy()
+        else:
+            self._end_draft()
+            slots.cut(self.slot, self.count_agreed())
 
     def run_inline(self, branch: RunningBranch) -> None:
+        self._end_draft()
         self._displaced_to = max(self._displaced_to, self.count_agreed())
         self._agreed = min(self._agreed, branch.start)
         self.inline, self._cells = branch, self.transcript.tokens[: branch.start] + branch.tokens
@@ -231,6 +266,7 @@ class Sequence:
         if self.away and not self.is_encoding(self.away):
             wait([self.away])
         self.commit_pending()
+        self._end_draft()
         self._agreed = self._displaced_to = 0
 
     def skip_rereading(self) -> None:
@@ -240,7 +276,7 @@ class Sequence:
         """Make the slot hold a start of `_cells`, with at least one left to feed if logits are needed."""
         slot, needs_logits = self.slot, self.decoder.needs_logits or self.inline is not None
         if not (needs_logits or self.decoder.done):
-            self.drop_rejected(slots)
+            self.pause(slots)
             return
         if needs_logits and not self.inline:  # The turn goes on, and so reads again what a branch has displaced.
             self._displaced_to = 0
@@ -301,7 +337,9 @@ class Sequence:
         with priority.background():
             if rows:
                 self.verify(rows)
-            decoder.do_chores()
+            while decoder.has_chores:
+                decoder.do_chores()
+                self.verify()
             if decoder.needs_logits:
                 decoder.prepare()
             events = [] if decoder.done else self.take_events()

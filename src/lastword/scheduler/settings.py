@@ -13,7 +13,7 @@ CACHE_TYPES["f8_e4m3"] = 43
 AUTOMATIC = -1
 """For `Placement.gpu_layers`: as many as fit. Any other negative number is all."""
 DEFAULT_CONTEXT = 32768
-_LONGEST_DRAFT = 24
+_LONGEST_DRAFT = 32
 _USUAL_REACH = 4
 LARGEST = 2**31 - 1
 """libllama counts in 32 bits."""

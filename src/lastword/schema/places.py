@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property
 
 from lastword.schema import quotes
 from lastword.schema.shapes import FALSE, NULL, NUMBERS, TRUE, Guard, Scalar, Shape, admits
@@ -29,6 +29,10 @@ class Place:
     items: dict[int | None, set[Place]] = field(default_factory=dict)
     """Of a list with `prefixItems`: by their index, and None for those after them."""
 
+    @cached_property
+    def values(self) -> Values:
+        return Values(tuple(self.shapes))
+
     def named(self, part: str | int) -> set[Place]:
         """The places of one member or item."""
         own = self.members.get(part) if isinstance(part, str) else self.items.get(part, self.items.get(None))
@@ -38,45 +42,46 @@ class Place:
         return self.others | self.members.get(key, set()) if key is not None else self.others
 
 
-class Values(NamedTuple):
+@dataclass(frozen=True)
+class Values:
     """What can stand at one path, in any of the schema's branches."""
 
     shapes: tuple[Shape, ...]
 
-    @property
+    @cached_property
     def types(self) -> frozenset[str]:
         return frozenset().union(*(shape.types for shape in self.shapes))
 
-    @property
+    @cached_property
     def labels(self) -> list[Scalar]:
         found = (shape.values if shape.values is not None else (TRUE, FALSE, NULL) for shape in self.shapes)
         pairs = zip(self.shapes, found, strict=True)
         return list(dict.fromkeys(label for shape, own in pairs for label in own if admits(shape, label)))
 
-    @property
+    @cached_property
     def are_labels(self) -> bool:
         return all(shape.values is not None or shape.types <= {"boolean", "null"} for shape in self.shapes)
 
-    @property
+    @cached_property
     def takes_any_word(self) -> bool:
         return any(
             is_quote(each) and not (each.patterns or each.formats or each.values) and each.length[1] is None
             for each in self.shapes
         )
 
-    @property
+    @cached_property
     def has_scalars(self) -> bool:
         return bool(self.types - {"array", "object"})
 
-    @property
+    @cached_property
     def moment_formats(self) -> frozenset[str]:
         return MOMENT_FORMATS.intersection(name for shape in self._strings for name in shape.formats)
 
-    @property
+    @cached_property
     def _strings(self) -> list[Shape]:
         return [shape for shape in self.shapes if "string" in shape.types]
 
-    @property
+    @cached_property
     def is_free_text(self) -> bool:
         """Whether it takes strings, and limits nothing but their length."""
         strings = self._strings
@@ -85,7 +90,7 @@ class Values(NamedTuple):
         )
         return bool(strings) and not any(limited) and not self.is_typed_quote
 
-    @property
+    @cached_property
     def free_text_from(self) -> int | None:
         """From how many characters on a string here may end anywhere, and stays as it is."""
         return (
@@ -94,7 +99,7 @@ class Values(NamedTuple):
             else None
         )
 
-    @property
+    @cached_property
     def is_number_or_text(self) -> bool:
         return "string" in self.types and bool(self.types & NUMBERS) and self.types <= {"string", "null", *NUMBERS}
 
@@ -108,11 +113,11 @@ class Values(NamedTuple):
             for shape in self.shapes
         )
 
-    @property
+    @cached_property
     def has_text_quotes(self) -> bool:
         return any(map(is_quote, self.shapes)) and not (self.moment_formats and self.is_typed_quote)
 
-    @property
+    @cached_property
     def is_typed_quote(self) -> bool:
         """Whether a number, a date or a time here is the reading of a span."""
         return any(
@@ -121,7 +126,7 @@ class Values(NamedTuple):
             if MOMENT_FORMATS.intersection(shape.formats) or shape.types.isdisjoint(("array", "object"))
         )
 
-    @property
+    @cached_property
     def has_only_quotes(self) -> bool:
         """Whether each string is a quote or a label."""
         texts = [shape for shape in self.shapes if "string" in shape.types and shape.values is None]
@@ -154,7 +159,7 @@ def values_at(root: Place, path: Iterable[str | int]) -> Values:
     places = [root]
     for part in path:
         places = list(dict.fromkeys(inner for place in places for inner in place.named(part)))
-    return Values(tuple(shape for place in places for shape in place.shapes))
+    return places[0].values if len(places) == 1 else Values(tuple(shape for place in places for shape in place.shapes))
 
 
 def mark_watched(places: Iterable[Place]) -> None:

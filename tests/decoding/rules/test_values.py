@@ -359,3 +359,15 @@ def test_any_scalar_under_any_schema_is_kept_or_null_or_refused_or_reported(pupp
             readings = [meant, inside, *([Decimal(inside) != 0] if inside in ("0", "1") else [])]
             is_reading = any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in readings)
             assert is_reading or str(value) == str(meant) or field.get("overruled"), (text, tokens, kind, value)
+
+
+def test_a_model_that_babbles_is_not_heard_to_the_end(serve, tmp_path, monkeypatch):
+    letters = dict.fromkeys("ghijklmnopqrstuvwxyz", 0.05)
+    table = (
+        chain('{"a', '": ') | dict.fromkeys(('": ', *letters), letters) | {digit: {"}": 1} for digit in "-0123456789"}
+    )
+    rows = watch_branches(monkeypatch)
+    value, field = one_value(serve(tabled(tmp_path, table)[0]), "plain", {"type": "integer", "minimum": 0})
+    assert isinstance(value, int)
+    assert field["overruled"]
+    assert 0 < len(rows) <= 2 * 10

@@ -44,7 +44,7 @@ def test_a_hybrid_draft_model_reads_a_prompt_once_and_in_pieces(serve, tmp_path,
     small = random_model(tmp_path, architecture, seed=1)
     server = serve(random_model(tmp_path, "llama"), draft_model=small, lookup_drafts=False, micro_batch_size=128)
     engine = eager(server).service.engine
-    engine._pacer.is_worth = lambda sequences, chance, tokens: chance > 0.001
+    engine._pacer.least_chance = lambda *_: 0.001
     passes = watch_passes(engine._drafters[0]._backend, monkeypatch)
     reply = server.plain("word " * 300, max_tokens=30, regex="[a-z]{400}")
     assert reply.timings["draft_n"] > reply.timings["draft_n_accepted"] + 10

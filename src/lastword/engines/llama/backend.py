@@ -21,6 +21,9 @@ from lastword.engines.llama.model import LoadedModel
 from lastword.memory.backend import Abilities, Media, Output, PassError, Run, State
 from lastword.scheduler.settings import Adapter, Settings
 
+_ATTENTION_TILE = 64
+"""From so many tokens on, attention on a CPU works in tiles, and so reads the cells of all interleaved sequences."""
+
 
 def _load_adapter(model: LoadedModel, adapter: Adapter) -> Any:
     """The model frees it."""
@@ -66,6 +69,7 @@ class LlamaBackend:
             rollback=llama_cpp.llama_n_rs_seq(handle) if self._recurrent else None,
             micro_batch_size=llama_cpp.llama_n_ubatch(handle),
             scratch_sequences=params.n_seq_max - settings.slots,
+            mixed_pass_size=None if model.devices else _ATTENTION_TILE - 1,
         )
         self._num_sequences = settings.slots
         self._vocabulary_size = len(model.facts.vocabulary)

@@ -17,6 +17,8 @@ from lastword.decoding.sites import Site
 
 LONGEST = 48
 """Tokens of a value. A stream holds so many back, since they may yet change."""
+_BABBLE = -25.0
+"""A log-probability. Greedy text that is this unlikely means nothing, and is not worth more passes."""
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _QUOTED = re.compile(_STRING, re.DOTALL)
 _BRACKETS = re.compile(rf"{_STRING}|[][{{}}]", re.DOTALL)
@@ -134,7 +136,7 @@ def hear(site: Site, wish: Wish) -> Searching[Hearing]:
 
     written: Sequence[int] = tokens
     if not is_over(tokens) and len(transcript.tokens) + 1 < transcript.task.context_size:
-        [outcome] = yield [Branch(len(transcript), tokens, Write(is_over))]
+        [outcome] = yield [Branch(len(transcript), tokens, Write(is_over, least_logprob=_BABBLE))]
         written, logprobs = outcome.tokens, [*logprobs, *outcome.logprobs]
     heard = value_after(site, written)
     if heard and SURROGATE.search(heard.text):
