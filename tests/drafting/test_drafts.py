@@ -62,9 +62,9 @@ def test_a_draft_outlives_a_search_that_ends_in_what_was_drafted(serve, tmp_path
     server, schema = eager(serve(model)), closed(a="integer", b="string")
     first = server.plain(json_schema=schema)
     assert first.report["fields"][0]["wanted"] == "7"
+    server.plain(json_schema=schema)
     passes = passes_of(server)
-    second = server.plain(json_schema=schema)
-    assert second == first
+    assert server.plain(json_schema=schema) == first
     positions = [
         run.position + index for runs in passes for run in runs if run.sequence < 4 for index in range(len(run.cells))
     ]
