@@ -119,7 +119,7 @@ def test_a_guess_must_be_surer_where_a_pass_settles_many_tokens_anyway():
     pacer = timed([15 + 1.5 * tokens for tokens in range(1, 9)])
     for _ in range(100):
         pacer.observe_stride(True, 10)
-    assert pacer.least_chance(1, False) < 0.1
+    assert pacer.least_chance(1, False) <= 0.1
     assert pacer.least_chance(1, True) == pytest.approx(0.5, abs=0.02)
 
 

@@ -11,6 +11,7 @@ _STRIDE_MEMORY = 0.95
 _QUICK_MEMORY = 0.8
 _FADING = 0.9995
 _LONGEST_SHORT_PASS = 8
+_EVEN_ODDS = 0.5
 _GAP_SECONDS = 0.05, 1.0
 _PASSES_IN_A_GAP = 24
 """A piece of a prompt reads all experts, which alone takes several times as long as a pass of one token."""
@@ -169,8 +170,11 @@ class Pacer:
         return self.token_cost + 1 / (sequences * self._strides[in_data])
 
     def least_chance(self, sequences: int, in_data: bool) -> float:
-        """Below this, a drafted token costs more than it saves."""
-        return self.token_cost / self._token_worth(sequences, in_data)
+        """Below this, a drafted token costs more than it saves. In lone prose, it competes with passes of one token."""
+        least = self.token_cost / self._token_worth(sequences, in_data)
+        if sequences > 1 or in_data:
+            return least
+        return max(least, min((self._short.cost(_LONGEST_SHORT_PASS) - 1) / (_LONGEST_SHORT_PASS - 1), _EVEN_ODDS))
 
     def lone_length(self, draft: Draft, in_data: bool) -> int:
         """How much of a draft pays beside a token that would otherwise have the pass to itself."""
