@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -38,8 +39,13 @@ from lastword.turn.prompt.template import CHATML
 MOST_LOGPROBS = 2_000_000
 """In one reply that wants more than `_USUAL_LOGPROBS` for each token. Each takes about 100 bytes."""
 _USUAL_LOGPROBS = 20
+_LONGEST_NAME = 1024
 _SETTLING_NOTE = "reasoning_end: the reasoning ran free, since an answer that is only free text cannot settle"
 _STOP_NOTE = "stop: it does not apply, because it could cut a constrained answer short"
+
+
+def _name_words(name: str) -> set[str]:
+    return set(re.findall(r"\d+|[^\W\d_]+", name.lower())) - {"latest", "gguf"}
 
 
 def _fewest_tokens(plan: Plan, prompt: Prompt) -> int:
@@ -222,10 +228,18 @@ class Service:
                 raise RequestError(f"lora: there is no adapter {number}; the server was started with {count}")
         return tuple(given.get(number, 0.0) for number in range(count))
 
-    def notes_on_model(self, asked: str) -> list[str]:
+    @property
+    def _all_names(self) -> tuple[str, ...]:
         facts = self.engine.facts
-        known = (*self.names, self.name.partition(":")[0], facts.name, facts.name.removesuffix(".gguf"), facts.path)
-        if not asked or asked.lower() in map(str.lower, known):
+        return *self.names, self.name.partition(":")[0], facts.name, facts.name.removesuffix(".gguf"), facts.path
+
+    def has_name(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self._all_names)
+
+    def notes_on_model(self, asked: str) -> list[str]:
+        """Many clients must send some name. One with no version or size is taken for a placeholder."""
+        words = _name_words(asked[:_LONGEST_NAME].rpartition("/")[2])
+        if not any(map(str.isdigit, words)) or any(words <= _name_words(name) for name in self._all_names):
             return []
         return [f"model: {asked[:100]!r} was asked for, and the server's one model, {self.name!r}, has answered"]
 

@@ -8,21 +8,27 @@ from support.servers import serving_with
 
 @pytest.fixture(scope="module")
 def server(rambler):
-    with serving_with(f"-m {rambler} -np 2 -a first,second") as server:
+    with serving_with(f"-m {rambler} -np 2 -a first,Tide2-8B-Q4_K_M") as server:
         yield server
 
 
 def test_props_and_models_name_the_model(server, rambler):
     props, [model] = server.http.get("/props").json(), server.http.get("/v1/models").json()["data"]
     assert (props["model_path"], props["total_slots"]) == (str(rambler), 2)
-    assert (model["id"], model["aliases"]) == ("first", ["first", "second"])
+    assert (model["id"], model["aliases"]) == ("first", ["first", "Tide2-8B-Q4_K_M"])
 
 
-@pytest.mark.parametrize(("name", "has_note"), [("first", False), ("SECOND", False), ("", False), ("gpt-4o", True)])
+@pytest.mark.parametrize(
+    ("name", "has_note"),
+    [
+        *((name, False) for name in ("first", "", "default", "local-model", "tide2:8b", "org/Tide2-8B-GGUF:Q4_K_M")),
+        *((name, True) for name in ("gpt-4o", "tide2:14b", "tide3:latest", "org/Moon-8B")),
+    ],
+)
 def test_asking_for_another_model_gets_a_note(server, name, has_note):
     body = {"model": name, "messages": [{"role": "user", "content": "Go."}], "max_tokens": 1}
     reply = server.http.post("/v1/chat/completions", json=body).json()
-    assert (reply["model"], "'gpt-4o' was asked for" in str(reply["lastword"])) == ("first", has_note)
+    assert (reply["model"], f"'{name}' was asked for" in str(reply["lastword"])) == ("first", has_note)
 
 
 def test_slots_show_who_is_busy_but_not_what_they_wrote(server):

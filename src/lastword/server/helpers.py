@@ -55,7 +55,7 @@ async def models(service: TheService, http: HttpRequest) -> dict[str, Any]:
 
 @router.get("/v1/models/{name:path}")
 async def model(name: str, service: TheService, http: HttpRequest) -> dict[str, Any]:
-    if service.notes_on_model(name):
+    if not service.has_name(name):
         raise NotFoundError(f"model: there is no {name[:100]!r}; the server's one model is {service.name!r}")
     listing = await models(service, http)
     return listing["data"][0] if name else listing

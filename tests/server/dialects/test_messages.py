@@ -155,7 +155,6 @@ def test_claude_codes_changing_header_does_not_defeat_the_cache(talker):
     assert second[-2]["lastword"]["notes"] == [
         "these fields have no effect here: context_management",
         "tools[2]: the built-in tool 'web_search_20250305' was skipped",
-        f"model: 'local' was asked for, and the server's one model, '{talker.service.name}', has answered",
     ]
 
 

@@ -37,7 +37,8 @@ export function writeDraft(draft) {
 
 export function readForm() {
   const source = sources[kinds.value] ?? "";
-  return { ...readSettings(), prompt: $("prompt").value, images, kind: kinds.value, source, key: $("key").value.trim() };
+  const server = { chosen: $("chosen").value, key: $("key").value.trim() };
+  return { ...readSettings(), ...server, prompt: $("prompt").value, images, kind: kinds.value, source };
 }
 
 export function isSameRequest(one, other) {

@@ -8,9 +8,25 @@ import { fetchModel, LostConnection } from "./server.js";
 export let model = null;
 let numAsked = 0;
 
+function showChoices({ name, choices = [] }) {
+  const menu = $("chosen");
+  // Replacing the options would close the menu under the user's hand.
+  if (JSON.stringify(choices) !== JSON.stringify([...menu.options].map(({ value }) => value))) {
+    menu.replaceChildren(...choices.map((id) => new Option(id, id)));
+  }
+  menu.hidden = !choices.length;
+  menu.value = name;
+}
+
+function describe({ name, choices, context }) {
+  if (!context) return "Not loaded yet";
+  return `${choices ? "" : `${name} · `}${number(context)} tokens of context`;
+}
+
 function show(found, text) {
   model = found;
   $("model").textContent = text;
+  if (model) showChoices(model);
   $("add-images").hidden = !model?.sees;
   $("confidence").disabled = !model?.hasConfidence;
   announceChange();
@@ -21,11 +37,12 @@ function absence(error) {
   return error.status === 401 ? "This server needs its API key." : error.message;
 }
 
+/** With a `signal` it is for a run, and so a router may load the model. */
 export async function refreshModel(signal) {
   const turn = ++numAsked;
   try {
-    const found = await fetchModel(readForm().key, signal);
-    if (turn === numAsked) show(found, `${found.name} · ${number(found.context)} tokens of context`);
+    const found = await fetchModel(readForm(), signal, Boolean(signal));
+    if (turn === numAsked) show(found, describe(found));
     return found;
   } catch (error) {
     if (turn === numAsked && !signal?.aborted) show(null, absence(error));

@@ -97,7 +97,7 @@ $("request").addEventListener("submit", (event) => {
   event.preventDefault();
   if (!running) run();
 });
-$("key").addEventListener("change", findModel);
+for (const id of ["key", "chosen"]) $(id).addEventListener("change", findModel);
 window.addEventListener("focus", findModel);
 document.addEventListener("input", showChanges);
 document.addEventListener("keydown", (event) => {

@@ -20,6 +20,7 @@ function contentOf(prompt, imageUrls) {
 function bodyOf(form, model, imageUrls, extra = {}) {
   const system = form.system ? [{ role: "system", content: form.system }] : [];
   const fields = {
+    model: model?.choices ? model.name : undefined,
     messages: [...system, { role: "user", content: contentOf(form.prompt, imageUrls) }],
     temperature: form.temperature ? Number(form.temperature) : undefined,
     max_tokens: form.max_tokens ? Number(form.max_tokens) : undefined,

@@ -27,8 +27,9 @@ async function send(url, key, options) {
   throw new Refusal(response.status, body?.error);
 }
 
-export async function fetchModel(key, signal) {
-  const props = await (await send("props", key, { signal })).json().catch(lose);
+const read = async (url, key, signal) => (await send(url, key, { signal })).json().catch(lose);
+
+function modelOf(props) {
   return {
     name: props.model_alias,
     context: props.default_generation_settings.n_ctx,
@@ -36,6 +37,21 @@ export async function fetchModel(key, signal) {
     sees: props.modalities.vision,
     hasConfidence: props.confidence === true,
   };
+}
+
+/** Behind a router, it also has the `choices`. One that is not loaded has no `context`, unless it `mayLoad`. */
+export async function fetchModel({ key, chosen }, signal, mayLoad) {
+  const props = await read("props", key, signal);
+  if (props.role !== "router") return modelOf(props);
+  const { data } = await read("v1/models", key, signal);
+  const isLoaded = ({ status }) => status.value === "loaded";
+  const entry = data.find(({ id }) => id === chosen) ?? data.find(isLoaded) ?? data[0];
+  if (!entry) throw new Refusal(404, { message: "This server has no models." });
+  const routed = { name: entry.id, choices: data.map(({ id }) => id) };
+  if (!mayLoad && !isLoaded(entry)) {
+    return { ...routed, defaults: {}, sees: entry.architecture.input_modalities.includes("image"), hasConfidence: true };
+  }
+  return { ...modelOf(await read(`props?model=${encodeURIComponent(entry.id)}`, key, signal)), ...routed };
 }
 
 /** Yields the chunks that have arrived together. */
