@@ -61,8 +61,9 @@ def test_a_prompt_may_mix_tokens_and_text(server):
 @pytest.mark.parametrize(
     ("path", "status", "advice"),
     [
-        ("/api/chat", 404, "/v1/chat/completions"),
-        ("/api/tags", 404, "/v1/models"),
+        ("/api/pull", 501, "-hf"),
+        ("/api/blobs/sha256:0", 501, "--models-dir"),
+        ("/api/v0/models", 404, "/v1/models"),
         ("/infill", 501, "/completion"),
         ("/models/load", 501, "llama-swap"),
         ("/v1/embeddings", 501, "--embeddings"),
@@ -72,4 +73,6 @@ def test_a_prompt_may_mix_tokens_and_text(server):
 )
 def test_a_route_that_is_missing_says_what_to_use(server, path, status, advice):
     response = server.http.post(path, json={"input": "a", "query": "b"})
-    assert (response.status_code, advice in response.json()["error"]["message"]) == (status, True)
+    error = response.json()["error"]
+    message = error if path.startswith("/api/") else error["message"]
+    assert (response.status_code, advice in message) == (status, True)

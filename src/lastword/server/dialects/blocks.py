@@ -17,8 +17,8 @@ from lastword.core.errors import LastwordError
 from lastword.core.events import CallArguments, CallStarted, Content, Event, Failed, Finished, Reasoning, Reply, Token
 from lastword.core.request import Options
 from lastword.server.http import offload
-from lastword.server.http.encoding import encode, json_response
-from lastword.server.http.generation import KEEP_ALIVE, EventStream, Generation, sse
+from lastword.server.http.encoding import encode, json_response, sse
+from lastword.server.http.generation import KEEP_ALIVE, EventStream, Generation
 from lastword.wire.thinking import ThinkingFields
 
 Json = dict[str, Any]

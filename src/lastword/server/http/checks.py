@@ -13,8 +13,7 @@ from lastword.core.errors import DisconnectedError, LastwordError, TooLargeError
 from lastword.server.http import admission
 from lastword.server.http.access import Access
 from lastword.server.http.admission import Exchange
-from lastword.server.http.errors import error_body, error_response
-from lastword.server.http.generation import sse
+from lastword.server.http.errors import error_in_stream, error_response
 from lastword.server.http.policy import Policy
 
 
@@ -79,7 +78,7 @@ class RequestChecks:
         if exchange.status:
             exchange.error = error.kind
             if exchange.streams:
-                await send({"type": "http.response.body", "body": sse(error_body(error, scope["path"]), "error")})
+                await send({"type": "http.response.body", "body": error_in_stream(error, scope["path"])})
             return
         response = error_response(error, scope["path"])
         await send({"type": "http.response.start", "status": error.status, "headers": response.raw_headers})

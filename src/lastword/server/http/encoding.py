@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from fastapi import Response
+from pydantic_core import to_json
 
 from lastword.base.priority import give_way
 from lastword.core.exact_json import Digits
@@ -14,6 +15,8 @@ from lastword.core.exact_json import Digits
 T = TypeVar("T")
 
 _SLICE = 8
+_LINE_ENDS = {char.encode(): f"\\u{ord(char):04x}".encode() for char in "\x85\u2028\u2029"}
+"""JSON may hold these raw, but some clients split a stream at them."""
 _at_once = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -43,6 +46,23 @@ def encode(value: Any) -> bytes:
 
 def json_response(value: Any) -> Response:
     return Response(encode(value), media_type="application/json")
+
+
+def sse(data: Any, event: str | None = None) -> bytes:
+    """Bytes are taken to be JSON already. A lazy list is written at once."""
+    encoded = data if isinstance(data, bytes) else to_json(data, fallback=list)
+    return (f"event: {event}\n".encode() if event else b"") + b"data: " + _on_one_line(encoded) + b"\n\n"
+
+
+def json_line(value: Any) -> bytes:
+    return _on_one_line(encode(value)) + b"\n"
+
+
+def _on_one_line(encoded: bytes) -> bytes:
+    if not encoded.isascii():
+        for raw, escaped in _LINE_ENDS.items():
+            encoded = encoded.replace(raw, escaped)
+    return encoded
 
 
 def _pieces(value: Any) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Errors in llama-server's shape, or on Anthropic's routes in Anthropic's."""
+"""Errors in llama-server's shape, or on Anthropic's and Ollama's routes in theirs."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from starlette.exceptions import HTTPException
 
 from lastword.core.errors import ContextError, LastwordError, MethodError, RequestError, explain
 from lastword.server.http import admission
+from lastword.server.http.encoding import json_line, sse
 from lastword.server.http.foreign_routes import missing_route
 
+_OLLAMA = "/api/"
 _OVERFLOW_CODE = "context_length_exceeded"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _ANTHROPIC_KINDS = {
@@ -48,6 +50,8 @@ class ErrorBody(BaseModel):
 def error_body(error: LastwordError, path: str = "") -> dict[str, Any]:
     if path.startswith("/v1/messages"):
         return anthropic_error(error)
+    if path.startswith(_OLLAMA):
+        return {"error": _overflow(error) if isinstance(error, ContextError) else str(error)}
     body = {"code": error.status, "message": str(error), "type": error.kind}
     if isinstance(error, ContextError):
         body |= {"message": _overflow(error), "n_prompt_tokens": error.prompt_tokens, "n_ctx": error.context_size}
@@ -56,6 +60,12 @@ def error_body(error: LastwordError, path: str = "") -> dict[str, Any]:
     if isinstance(error, LostResponseError):
         body |= {"code": "previous_response_not_found", "param": "previous_response_id"}
     return {"error": body}
+
+
+def error_in_stream(error: LastwordError, path: str) -> bytes:
+    """What ends a stream that has begun: a line of JSON on Ollama's routes, and an event on the others."""
+    body = error_body(error, path)
+    return json_line(body) if path.startswith(_OLLAMA) else sse(body, "error")
 
 
 def anthropic_error(error: LastwordError) -> dict[str, Any]:

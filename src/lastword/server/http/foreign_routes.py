@@ -12,7 +12,10 @@ _ADVICE = {
     r"/api/embed(dings)?": "this is Ollama's route; use /v1/embeddings",
     r"/api/(tags|ps)": "this is Ollama's route; use /v1/models",
     r"/api/(show|version)": "this is Ollama's route; use /props",
-    r"/api/(pull|push|create|copy|delete|blobs/.*)": f"this is Ollama's route; {_ONE_MODEL}",
+    r"/api/(pull|push|create|copy|delete|blobs/.*)": (
+        "models are not managed over HTTP; start the server with -m FILE or -hf USER/REPO, which downloads, "
+        "or keep the files in the folder of --models-dir"
+    ),
     r"/api/v[01]/.*": "this is the route of another server's own API; use /v1/chat/completions and /v1/models",
     r"/models/(load|unload|sse)": _ONE_MODEL,
     r"/infill": "write the model's fill-in-the-middle markers into the prompt of /completion",
@@ -25,11 +28,12 @@ _ADVICE = {
     r"/v1/(files|batches)(/.*)?": "nothing is stored; for many prompts, use `lastword run --jsonl`",
     r"/v1/systemone": "use /v1/chat/completions, with an enum in the schema",
 }
+_PROBED = re.compile(r"/api/v[01]/")
 
 
 def missing_route(path: str) -> LastwordError:
     """Clients probe for some of these with GET, and take only a 404 to mean "another kind of server"."""
     for pattern, advice in _ADVICE.items():
         if re.fullmatch(pattern, path):
-            return (NotFoundError if path.startswith("/api/") else NotSupportedError)(f"{path[:100]}: {advice}")
+            return (NotFoundError if _PROBED.match(path) else NotSupportedError)(f"{path[:100]}: {advice}")
     return NotFoundError("there is no such route; the usual one is /v1/chat/completions, and /openapi.json lists all")

@@ -8,11 +8,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
-from typing import Any
 
 from fastapi import Request as HttpRequest
 from fastapi.responses import StreamingResponse
-from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from lastword.core.errors import DisconnectedError
@@ -27,8 +25,6 @@ from lastword.service import Service
 HEARTBEAT_SECONDS = 5.0
 """Clients hang up on a silent stream, and a queue or a long prompt can take minutes."""
 KEEP_ALIVE = b": keep-alive\n\n"
-_LINE_ENDS = {char.encode(): f"\\u{ord(char):04x}".encode() for char in "\x85\u2028\u2029"}
-"""JSON may hold these raw, but some clients split a stream at them."""
 _FEW_EVENTS = 5000
 """This many events are joined in a millisecond or two."""
 
@@ -136,12 +132,3 @@ class EventStream(StreamingResponse):
                 self._silent_since, silence = time.monotonic(), 0.0
                 await send({"type": "http.response.body", "body": self._heartbeat(), "more_body": True})
             await asyncio.sleep(HEARTBEAT_SECONDS - silence)
-
-
-def sse(data: Any, event: str | None = None) -> bytes:
-    """Bytes are taken to be JSON already. A lazy list is written at once."""
-    encoded = data if isinstance(data, bytes) else to_json(data, fallback=list)
-    if not encoded.isascii():
-        for raw, escaped in _LINE_ENDS.items():
-            encoded = encoded.replace(raw, escaped)
-    return (f"event: {event}\n".encode() if event else b"") + b"data: " + encoded + b"\n\n"

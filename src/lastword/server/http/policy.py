@@ -26,3 +26,5 @@ class Policy:
     has_playground: bool = True
     shows_slots: bool = True
     tags: Sequence[str] = ()
+    is_routed: bool = False
+    """Whether a router stands in front, which lists, loads and unloads the models."""

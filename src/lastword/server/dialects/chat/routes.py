@@ -16,9 +16,9 @@ from lastword.core.events import CallArguments, CallStarted, Content, Event, Fai
 from lastword.core.request import Request
 from lastword.server.dialects import usage
 from lastword.server.http import offload
-from lastword.server.http.encoding import json_response, lazy_list
+from lastword.server.http.encoding import json_response, lazy_list, sse
 from lastword.server.http.errors import error_body
-from lastword.server.http.generation import EventStream, Generation, sse
+from lastword.server.http.generation import EventStream, Generation
 from lastword.server.http.routing import TheService, new_router
 from lastword.wire.chat import ChatBody
 from lastword.wire.tools import InputReader, offers
