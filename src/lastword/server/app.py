@@ -10,6 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from lastword import __version__
 from lastword.server import helpers, playground, props
+from lastword.server.dialects import ollama
 from lastword.server.dialects.chat import routes as chat
 from lastword.server.dialects.completions import routes as completions
 from lastword.server.dialects.embeddings import routes as embeddings
@@ -54,7 +55,7 @@ def create_app(service: Service, api_keys: Sequence[str] = (), policy: Policy | 
     handle_errors(app)
     for router in public:
         app.include_router(router)
-    for module in (chat, responses, messages, completions, embeddings, props, helpers, metrics):
+    for module in (chat, responses, messages, completions, embeddings, ollama, props, helpers, metrics):
         app.include_router(module.router)
     return app
 

@@ -8,16 +8,16 @@ from pathlib import Path
 import pytest
 from server.dialects.common import ANSWER, BREST, THOUGHT, watching_prompts
 
-FOLDER = Path(__file__).parent / "vercel"
+FOLDER = Path(__file__).parent / "node"
 pytestmark = pytest.mark.skipif(
     not (shutil.which("node") and (FOLDER / "node_modules").exists()),
-    reason="it needs Node and `npm install --no-package-lock --prefix tests/server/dialects/vercel`",
+    reason="it needs Node and `npm install --no-package-lock --prefix tests/server/dialects/node`",
 )
 
 
 def test_a_tool_loop_a_conversation_and_an_object(caller, talker, reporter):
     with watching_prompts(caller) as steps, watching_prompts(talker) as turns:
-        command = ["node", FOLDER / "client.mjs", caller.url, talker.url, reporter.url]
+        command = ["node", FOLDER / "vercel.mjs", caller.url, talker.url, reporter.url]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-3000:]
     results = json.loads(done.stdout.splitlines()[-1])

@@ -8,10 +8,6 @@ from lastword.core.errors import LastwordError, NotFoundError, NotSupportedError
 
 _ONE_MODEL = "a server has one model, chosen at its start with -m or -hf; put llama-swap in front for several"
 _ADVICE = {
-    r"/api/(chat|generate)": "this is Ollama's route; point the client's OpenAI setting at /v1/chat/completions",
-    r"/api/embed(dings)?": "this is Ollama's route; use /v1/embeddings",
-    r"/api/(tags|ps)": "this is Ollama's route; use /v1/models",
-    r"/api/(show|version)": "this is Ollama's route; use /props",
     r"/api/(pull|push|create|copy|delete|blobs/.*)": (
         "models are not managed over HTTP; start the server with -m FILE or -hf USER/REPO, which downloads, "
         "or keep the files in the folder of --models-dir"

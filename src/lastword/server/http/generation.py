@@ -92,13 +92,17 @@ async def when_gone(http: HttpRequest, act: Callable[[], None]) -> None:
 
 
 class EventStream(StreamingResponse):
-    """Server-sent events. However the response ends, the generation ends with it."""
+    """Server-sent events, or lines of JSON. However the response ends, the generation ends with it."""
 
     def __init__(
-        self, messages: AsyncIterator[bytes], cancel: Callable[[], None], heartbeat: Callable[[], bytes] | None = None
+        self,
+        messages: AsyncIterator[bytes],
+        cancel: Callable[[], None],
+        heartbeat: Callable[[], bytes] | None = None,
+        media_type: str = "text/event-stream",
     ) -> None:
         """A silent stream gets the dialect's `heartbeat`, or else a comment line."""
-        super().__init__(messages, media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
+        super().__init__(messages, media_type=media_type, headers={"Cache-Control": "no-cache"})
         self._cancel = cancel
         self._heartbeat = heartbeat or (lambda: KEEP_ALIVE)
         self._silent_since: float | None = None

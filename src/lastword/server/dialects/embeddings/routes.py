@@ -38,7 +38,14 @@ def _embedder(service: Service, ranks: bool) -> Embedder:
     return embedder
 
 
-async def _computed(
+def pooling_embedder(service: Service) -> Embedder:
+    embedder = _embedder(service, ranks=False)
+    if embedder.encoder.pooling == "none":
+        raise RequestError("this route needs one vector for each input; pass --pooling mean, or use /embedding")
+    return embedder
+
+
+async def computed(
     body: EmbeddingsBody | RerankBody, embedder: Embedder, service: Service, http: HttpRequest
 ) -> tuple[list[Vectors], dict[str, Any]]:
     """Each input's vectors, and the fields of a reply that go around them."""
@@ -68,12 +75,12 @@ async def _computed(
     return outcome.result(), frame | ({"lastword": {"notes": notes}} if notes else {})
 
 
-def _finished(vectors: Vectors, body: EmbeddingsBody, embedder: Embedder) -> Vectors:
+def finished(vectors: Vectors, body: EmbeddingsBody, embedder: Embedder) -> Vectors:
     norm = embedder.norm if body.embd_normalize is None else body.embd_normalize
     return normalised(vectors[:, : body.dimensions], -1 if embedder.encoder.pooling == "none" else norm)
 
 
-async def _written(results: list[Vectors], item: Callable[[int, Vectors], Any]) -> bytes:
+async def written(results: list[Vectors], item: Callable[[int, Vectors], Any]) -> bytes:
     """The results as a JSON array. Pydantic's encoder writes numbers several times as fast as Python's."""
 
     def encoded(index: int) -> bytes:
@@ -88,18 +95,16 @@ async def _written(results: list[Vectors], item: Callable[[int, Vectors], Any]) 
 async def embeddings(body: EmbeddingsBody, service: TheService, http: HttpRequest) -> Response:
     if "input" not in sent_json(http):  # To llama-server, `content` asks for its own form.
         return await native_embeddings(body, service, http)
-    embedder = _embedder(service, ranks=False)
-    if embedder.encoder.pooling == "none":
-        raise RequestError("this route needs one vector for each input; pass --pooling mean, or use /embedding")
-    results, frame = await _computed(body, embedder, service, http)
+    embedder = pooling_embedder(service)
+    results, frame = await computed(body, embedder, service, http)
 
     def item(index: int, vectors: Vectors) -> dict[str, Any]:
-        [vector] = _finished(vectors, body, embedder)
+        [vector] = finished(vectors, body, embedder)
         packed = body.encoding_format == "base64"
         numbers = base64.b64encode(vector.astype("<f4").tobytes()).decode() if packed else vector.tolist()
         return {"object": "embedding", "index": index, "embedding": numbers}
 
-    text = b'{"data":' + await _written(results, item) + b"," + to_json(frame)[1:]
+    text = b'{"data":' + await written(results, item) + b"," + to_json(frame)[1:]
     return Response(text, media_type="application/json")
 
 
@@ -107,12 +112,12 @@ async def embeddings(body: EmbeddingsBody, service: TheService, http: HttpReques
 @router.post("/embeddings", include_in_schema=False)
 async def native_embeddings(body: EmbeddingsBody, service: TheService, http: HttpRequest) -> Response:
     embedder = _embedder(service, ranks=False)
-    results, _ = await _computed(body, embedder, service, http)
+    results, _ = await computed(body, embedder, service, http)
 
     def item(index: int, vectors: Vectors) -> dict[str, Any]:
-        return {"index": index, "embedding": _finished(vectors, body, embedder).tolist()}
+        return {"index": index, "embedding": finished(vectors, body, embedder).tolist()}
 
-    return Response(await _written(results, item), media_type="application/json")
+    return Response(await written(results, item), media_type="application/json")
 
 
 @router.post("/v1/rerank")
@@ -120,7 +125,7 @@ async def native_embeddings(body: EmbeddingsBody, service: TheService, http: Htt
 @router.post("/reranking", include_in_schema=False)
 @router.post("/v1/reranking", include_in_schema=False)
 async def rerank(body: RerankBody, service: TheService, http: HttpRequest) -> Response:
-    results, frame = await _computed(body, _embedder(service, ranks=True), service, http)
+    results, frame = await computed(body, _embedder(service, ranks=True), service, http)
     scores = [float(vectors[0, 0]) for vectors in results]
     ranked: list[dict[str, Any]] = []
     for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: body.top_n]:
