@@ -89,6 +89,7 @@ CHECKS = {
     ("guide", "Stream an answer"): same_but_for_pieces,
     ("guide", "Read an image"): same,
     ("guide", "Move from llama-server"): same,
+    ("guide", "Move from Ollama"): same,
     ("guide", "A cut answer"): cut_and_closed,
     ("python", "The Python API"): same,
     ("python", "Tools"): both_match(r"get_weather \{'city': '(Oslo|Rome)'\}"),
