@@ -20,8 +20,7 @@ from lastword.service import Service
 
 def service_from_flags(given: Given) -> closing[Service]:
     defaults = option_defaults(given)  # It is cheap to check, so it comes before any model is downloaded or loaded.
-    engine = given.values.get("remote.kind")
-    source = Source(**given.under("source"), **given.under("hub"), engine=engine if engine in LOCAL_ENGINES else None)
+    source = source_of(given)
     service = open_service(
         source,
         remote_settings(given, source) or local_settings(given, source),
@@ -32,6 +31,11 @@ def service_from_flags(given: Given) -> closing[Service]:
         **given.under("turn"),
     )
     return closing(service)
+
+
+def source_of(given: Given) -> Source:
+    engine = given.values.get("remote.kind")
+    return Source(**given.under("source"), **given.under("hub"), engine=engine if engine in LOCAL_ENGINES else None)
 
 
 def option_defaults(given: Given) -> dict[str, Any]:

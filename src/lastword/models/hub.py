@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import os
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub import HfApi, errors, hf_hub_download
 from huggingface_hub.file_download import repo_folder_name
 
 from lastword.core.errors import SetupError
@@ -26,6 +25,7 @@ from lastword.models.listing import (
     shards_of,
 )
 from lastword.models.local import open_gguf
+from lastword.models.stock import hub_cache
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def open_side_file(
 
 
 def _open_newest(repo: str, wanted: str, opener: Opener, token: str | None, offline: bool) -> Path:
-    cache = Path(os.environ.get("LLAMA_CACHE") or constants.HF_HUB_CACHE).expanduser()
+    cache = hub_cache()
     try:
         storage = cache / repo_folder_name(repo_id=repo, repo_type="model")
     except errors.HFValidationError as error:

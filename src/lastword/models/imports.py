@@ -46,7 +46,7 @@ def weight_files(folder: Path, names: Sequence[str]) -> list[str]:
 def cached_import(folder: Path, *, name: str, origin: str, quant: str = IMPORT_QUANT) -> Path:
     """The GGUF file made from `folder`, converted now unless it is cached. Deletes imports of an older `origin`."""
     weights = [folder / file for file in weight_files(folder, list_folder(folder))]
-    home = _cache_folder() / f"{name}-{hashlib.sha256(os.fsencode(origin)).hexdigest()[:8]}"
+    home = _home(name, origin)
     target = home / _fingerprint(folder, weights) / f"{name}-{quant}.gguf"
     if target.exists():
         return target
@@ -70,6 +70,16 @@ def cached_import(folder: Path, *, name: str, origin: str, quant: str = IMPORT_Q
             if older.is_dir() and older != target.parent:
                 shutil.rmtree(older, ignore_errors=True)
     return target
+
+
+def earlier_imports(name: str, origin: str) -> dict[str, Path]:
+    """The files that `cached_import` has made, by their types."""
+    files = sorted(_home(name, origin).glob("*/*-*.gguf"))
+    return {file.stem.rpartition("-")[2]: file for file in files}
+
+
+def _home(name: str, origin: str) -> Path:
+    return _cache_folder() / f"{name}-{hashlib.sha256(os.fsencode(origin)).hexdigest()[:8]}"
 
 
 def _write_files(home: Path, conversions: dict[Path, Conversion]) -> None:

@@ -227,6 +227,11 @@ class Settings:
             min(self.slots * self.slot_context, LARGEST) if self.slot_context else min(trained_length, DEFAULT_CONTEXT)
         )
 
+    def least_pool_size(self, usual: int) -> int:
+        """The smallest that --fit may choose."""
+        may_shrink = self.fit.is_on and self.context_size is None and not self.slot_context
+        return min(usual, self.fit.least_context) if may_shrink else usual
+
     def for_draft(self, context_size: int) -> Settings:
         """What belongs to the model's own weights does not carry over."""
         draft = self.draft

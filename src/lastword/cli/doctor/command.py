@@ -21,7 +21,7 @@ FLAG_GROUPS = serve.FLAG_GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    serve.add_arguments(parser)
+    parser.usage = "%(prog)s (-m PATH | -hf USER/REPO[:QUANT]) [FLAG ...]"
     parser.epilog = "No port is opened. The exit status is 0 if all that applies passes, 1 if not, and 2 on an error."
 
 

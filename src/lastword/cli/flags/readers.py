@@ -51,6 +51,10 @@ def positive(text: str, flag: Flag) -> int:
     return _within(text, 1)
 
 
+def positive_or_never(text: str, flag: Flag) -> int | None:
+    return None if text == "-1" else positive(text, flag)
+
+
 def port(text: str, flag: Flag) -> int:
     return _within(text, 0, 65535)
 

@@ -31,6 +31,8 @@ class Given:
     remarks: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     """The arguments that the table does not know, for the command's own parser."""
+    said: list[_Said] = field(default_factory=list)
+    """The flags themselves, for a router to pass on."""
 
     def under(self, section: str) -> dict[str, Any]:
         parted = ((place.partition("."), value) for place, value in self.values.items())
@@ -39,7 +41,7 @@ class Given:
 
 def read(arguments: Sequence[str], environment: Mapping[str, str], groups: Sequence[str]) -> Given:
     reader = _Reader([flag for flag in all_flags() if flag.group in groups])
-    said = reader.split(arguments)
+    said = reader.given.said = reader.split(arguments)
     overridden = {flag.sets or flag for flag, _, _ in said}
     for flag, origin, text in reader.from_variables(environment):
         if (flag.sets or flag) not in overridden and flag.opposite not in overridden:
@@ -127,7 +129,7 @@ class _Reader:
         said: list[_Said] = []
         for flag in self._flags:
             for variable in reversed(flag.variables):
-                negative = _negative(variable)
+                negative = negative_of(variable)
                 if flag.opposite and environment.get(negative):
                     is_off = _switch(negative, environment[negative])
                     said += self._expanded(flag.opposite if is_off else flag, negative, None)
@@ -158,13 +160,13 @@ class _Reader:
     def remark_on_the_rest(self, environment: Mapping[str, str]) -> None:
         self.given.remarks += _no_effect(self._accepted)
         known = [*KEY_VARIABLES, *(variable for flag in all_flags() for variable in flag.variables)]
-        known += [_negative(variable) for flag in all_flags() if flag.opposite for variable in flag.variables]
+        known += [negative_of(variable) for flag in all_flags() if flag.opposite for variable in flag.variables]
         for name in sorted(name for name in environment if name.startswith(_PREFIX) and name not in known):
             guess = did_you_mean(nearest(name, known))
             self.given.remarks.append(f"{name}: no effect, because there is no such variable; {guess}".rstrip("; "))
 
 
-def _negative(variable: str) -> str:
+def negative_of(variable: str) -> str:
     return variable.replace(_PREFIX, f"{_PREFIX}NO_") if variable.startswith(_PREFIX) else ""
 
 

@@ -19,7 +19,7 @@ PREPARING = ("Context", "Turn", REQUEST)
 EMBEDDED = ("Engine", "Placement", "Drafts")
 """Those that only an engine in this process has a use for."""
 RUNNING = ("Model", *PREPARING, *EMBEDDED, "Images and sound", "Other engines")
-SERVING = (*RUNNING, "Default constraint", "Embeddings", "Server", "Access", "Limits", "Log")
+SERVING = (*RUNNING, "Default constraint", "Embeddings", "Server", "Several models", "Access", "Limits", "Log")
 
 _FIELD_TYPES: dict[Any, tuple[str, str]] = {
     int: ("N", "integer"),

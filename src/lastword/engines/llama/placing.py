@@ -48,6 +48,19 @@ def settled(path: Path, settings: Settings) -> Settings:
     return _fitted(path, settings, gpus, projector.needs(settings) if projector else Counter())
 
 
+def footprint(path: Path, settings: Settings) -> dict[str, tuple[int, int, int]]:
+    """For each GPU, the bytes that the model needs with its smallest context, those that are free, and all."""
+    devices.start(settings.rpc_servers, settings.numa)
+    if not devices.gpus():
+        return {}
+    with closing(Needs(path)) as needs:
+        size = settings.least_pool_size(needs.shape(settings).context_size)
+        used = needs.measure(replace(settings, context_size=size))
+    if settings.projection.path:
+        used += projector_class().needs(projector_class().with_token_limits(settings))
+    return {device.name: (used[device.name], *device.memory()) for device in devices.gpus()}
+
+
 def projector_class() -> type[LlamaProjector]:
     try:
         from lastword.engines.llama.projector import LlamaProjector

@@ -49,6 +49,14 @@ def wired_limit() -> int | None:
     return None if limit is None else int(limit)
 
 
+def footprint(needs: Needs, trained_length: int, settings: Settings) -> dict[str, tuple[int, int, int]]:
+    """As for libllama, and under its name for the GPU, since models of both kinds share that memory."""
+    if (limit := wired_limit()) is None:
+        return {}
+    size = settings.least_pool_size(settings.pool_size(trained_length))
+    return {"MTL0": (needs.weights + settings.slots * needs.for_a_slot + size * needs.for_a_token, limit, limit)}
+
+
 def fitted(name: str, parts: Sequence[Needs], trained_length: int, settings: Settings) -> Settings:
     """With the slots and the context that fit. `parts` are the model and its draft."""
     wanted, limit = settings.pool_size(trained_length), wired_limit()

@@ -14,7 +14,11 @@ from starlette.routing import BaseRoute, Match
 from starlette.types import Scope
 
 from lastword.core.errors import AuthenticationError, ForbiddenError
+from lastword.server.http import admission
 from lastword.server.http.policy import Policy
+
+OWNER_HEADER, CLIENT_HEADER = "lastword-owner", "lastword-client"
+"""What a router tells its child: the digest of the client's key, and the client's address."""
 
 _PORT = re.compile(r":[0-9]*$")
 _BEARER = re.compile(r"^bearer +", re.IGNORECASE)
@@ -27,7 +31,8 @@ class Access:
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
         self._hosts = {name.lower() for name in ("localhost", socket.gethostname(), *policy.hosts)}
         self._origins = set(policy.origins)
-        self._public = public
+        self._public = () if policy.is_routed else public
+        self._is_routed = policy.is_routed
 
     def check(self, scope: Scope) -> bytes:
         """Returns a digest of the caller's key. The digest tells clients apart even if no key is required."""
@@ -42,7 +47,7 @@ class Access:
         digest = hashlib.sha256(given.encode("latin-1")).digest()
         if self._digests and not self._is_valid_key(digest) and not self._is_public(scope):
             raise AuthenticationError("the API key is missing or wrong")
-        return digest
+        return _routed_owner(scope, headers) if self._is_routed and self._digests else digest
 
     def _is_own_host(self, name: str) -> bool:
         """Against DNS rebinding: a page that points its own domain at loopback gets the server's origin."""
@@ -54,6 +59,13 @@ class Access:
 
     def _is_public(self, scope: Scope) -> bool:
         return any(route.matches(scope)[0] is not Match.NONE for route in self._public)
+
+
+def _routed_owner(scope: Scope, headers: Headers) -> bytes:
+    """Only the router has its child's key, so these headers are the router's. Its own requests name no client."""
+    admission.current.get().is_logged = CLIENT_HEADER in headers
+    scope["client"] = headers.get(CLIENT_HEADER, "-"), 0
+    return bytes.fromhex(headers.get(OWNER_HEADER, ""))
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from lastword.core.errors import BusyError, DisconnectedError, LastwordError, UnavailableError
 from lastword.core.events import Finished
-from lastword.engines import Engine
 from lastword.server.http.policy import Policy
 
 _FULL_BODIES = 16
@@ -41,6 +40,10 @@ class Exchange:
     error: str = ""
     """Only the kind of the error, since a message may quote the prompt."""
     crash: Exception | None = None
+    model: str = ""
+    """The one that a router has chosen."""
+    is_logged: bool = True
+    """Of a router and its child, only one logs a request."""
 
     def stop(self, error: LastwordError) -> None:
         while self.stops:
@@ -50,12 +53,13 @@ class Exchange:
 class Traffic:
     """Admits and tracks the exchanges in flight. Used on the event loop only."""
 
-    def __init__(self, engine: Engine, policy: Policy) -> None:
+    def __init__(self, policy: Policy, num_waiting: Callable[[], int] = lambda: 0) -> None:
+        """`num_waiting` counts the queue's places that an engine has taken over."""
         self.exchanges: set[Exchange] = set()
         self.preparing = 0
         self._held_bytes = 0
         self._closed = False
-        self._engine = engine
+        self._num_waiting = num_waiting
         self._policy = policy
 
     @contextmanager
@@ -80,7 +84,7 @@ class Traffic:
 
     def reserve(self, exchange: Exchange, places: int) -> None:
         """An empty queue takes any one request, or else one with many choices could never run."""
-        others = self.preparing - exchange.places + self._engine.load().waiting
+        others = self.preparing - exchange.places + self._num_waiting()
         if others and others + places > self._policy.max_queue:
             raise BusyError(f"the queue is full: {others} of its {self._policy.max_queue} places are taken")
         self.preparing += places - exchange.places

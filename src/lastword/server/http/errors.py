@@ -65,6 +65,8 @@ def error_body(error: LastwordError, path: str = "") -> dict[str, Any]:
 def error_in_stream(error: LastwordError, path: str) -> bytes:
     """What ends a stream that has begun: a line of JSON on Ollama's routes, and an event on the others."""
     body = error_body(error, path)
+    if path.removeprefix("/v1").startswith("/responses"):
+        body |= {"type": "error", "code": error.kind, "message": str(error), "param": None}
     return json_line(body) if path.startswith(_OLLAMA) else sse(body, "error")
 
 

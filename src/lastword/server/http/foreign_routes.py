@@ -6,14 +6,14 @@ import re
 
 from lastword.core.errors import LastwordError, NotFoundError, NotSupportedError
 
-_ONE_MODEL = "a server has one model, chosen at its start with -m or -hf; put llama-swap in front for several"
 _ADVICE = {
     r"/api/(pull|push|create|copy|delete|blobs/.*)": (
         "models are not managed over HTTP; start the server with -m FILE or -hf USER/REPO, which downloads, "
         "or keep the files in the folder of --models-dir"
     ),
     r"/api/v[01]/.*": "this is the route of another server's own API; use /v1/chat/completions and /v1/models",
-    r"/models/(load|unload|sse)": _ONE_MODEL,
+    r"/models/(load|unload)": "this server has one model; for several, start it with --models-dir and no -m or -hf",
+    r"/models/sse": "no events are sent about models; ask /models, which has the status of each",
     r"/infill": "write the model's fill-in-the-middle markers into the prompt of /completion",
     r"/slots/[^/]+": "slots are not saved or erased by hand; cache_prompt: false keeps a request from reusing one",
     r"(/v1)?/audio/.*|/tts": "only text is read and written; keep llama-server or whisper.cpp for sound",

@@ -12,13 +12,13 @@ from urllib.parse import quote
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lastword.server.http.admission import Exchange, Traffic
-from lastword.server.http.metrics import Metrics
+from lastword.server.http.metrics import RequestCounts
 
 _LOG = logging.getLogger("lastword.requests")
 
 
 class RequestLog:
-    def __init__(self, app: ASGIApp, traffic: Traffic, metrics: Metrics, log_prompts: bool) -> None:
+    def __init__(self, app: ASGIApp, traffic: Traffic, metrics: RequestCounts, log_prompts: bool) -> None:
         self._app = app
         self._traffic = traffic
         self._metrics = metrics
@@ -41,10 +41,10 @@ class RequestLog:
             finally:
                 seconds = time.perf_counter() - began
                 self._metrics.count(getattr(scope.get("route"), "path", ""), exchange, seconds)
-                if _LOG.isEnabledFor(level := logging.ERROR if exchange.crash else logging.INFO):
-                    _LOG.log(
-                        level, "%s%s", " ".join(self._log_fields(scope, exchange, seconds)), _trace(exchange.crash)
-                    )
+                level = logging.ERROR if exchange.crash else logging.INFO
+                if (exchange.is_logged or exchange.crash) and _LOG.isEnabledFor(level):
+                    line = " ".join(self._log_fields(scope, exchange, seconds))
+                    _LOG.log(level, "%s%s", line, _trace(exchange.crash), extra={"model": exchange.model})
 
     def _log_fields(self, scope: Scope, exchange: Exchange, seconds: float) -> Iterator[str]:
         """Text from the client is escaped, so that it cannot forge a field or a line."""
@@ -79,14 +79,16 @@ class LineFormatter(logging.Formatter):
     """Indents continuation lines and escapes control characters, so that a message cannot forge a record."""
 
     def __init__(self) -> None:
-        super().__init__("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S")
+        super().__init__(datefmt="%Y-%m-%dT%H:%M:%S")
 
     def format(self, record: logging.LogRecord) -> str:
-        lines = super().format(record).split("\n")
+        label = f"[{model}] " if (model := getattr(record, "model", "")) else ""
+        lines = f"{self.formatTime(record, self.datefmt)} {label}{super().format(record)}".split("\n")
         return "\n  ".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
 
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = self.formatTime(record, "%Y-%m-%dT%H:%M:%S")
-        return json.dumps({"time": when, "level": record.levelname.lower(), "message": super().format(record)})
+        label = {"model": model} if (model := getattr(record, "model", "")) else {}
+        return json.dumps({"time": when, "level": record.levelname.lower(), **label, "message": super().format(record)})

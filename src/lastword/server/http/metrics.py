@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fastapi import Request, Response
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
@@ -10,9 +11,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 
 from lastword.core.events import Finished
-from lastword.engines import Engine
 from lastword.server.http.admission import Exchange, Traffic
 from lastword.server.http.routing import new_router
+
+if TYPE_CHECKING:  # The router uses this module, and loads no engine.
+    from lastword.engines import Engine
 
 router = new_router()
 
@@ -29,25 +32,33 @@ _TOTALS = {
 }
 
 
-class Metrics:
-    def __init__(self, engine: Engine, traffic: Traffic) -> None:
-        self._engine = engine
-        self._traffic = traffic
-        self._totals = dict.fromkeys(_TOTALS, 0.0)
-        self._longest = 0
+class RequestCounts:
+    def __init__(self, prefix: str) -> None:
         self.registry = registry = CollectorRegistry()
-        self._requests = Counter("lastword_requests", "HTTP requests", ["route", "status"], registry=registry)
-        self._choices = Counter("lastword_choices", "Choices, by how they ended", ["finish"], registry=registry)
+        self._requests = Counter(f"{prefix}_requests", "HTTP requests", ["route", "status"], registry=registry)
         self._seconds = Histogram(
-            "lastword_request_seconds", "From headers to the last byte", ["route"], registry=registry, buckets=_SECONDS
+            f"{prefix}_request_seconds", "From headers to the last byte", ["route"], registry=registry, buckets=_SECONDS
         )
-        registry.register(self)
         ProcessCollector(registry=registry)
 
     def count(self, route: str, exchange: Exchange, seconds: float) -> None:
         """`route` is never the client's own path, or a client could add series without end."""
         self._requests.labels(route, exchange.status).inc()
         self._seconds.labels(route).observe(seconds)
+
+
+class Metrics(RequestCounts):
+    def __init__(self, engine: Engine, traffic: Traffic) -> None:
+        super().__init__("lastword")
+        self._engine = engine
+        self._traffic = traffic
+        self._totals = dict.fromkeys(_TOTALS, 0.0)
+        self._longest = 0
+        self._choices = Counter("lastword_choices", "Choices, by how they ended", ["finish"], registry=self.registry)
+        self.registry.register(self)
+
+    def count(self, route: str, exchange: Exchange, seconds: float) -> None:
+        super().count(route, exchange, seconds)
         for _, finished in exchange.finished:
             self._add(finished)
         if unfinished := exchange.choices - len(exchange.finished):

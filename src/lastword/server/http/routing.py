@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from lastword.server.http import admission, offload
-from lastword.service import Service
 from lastword.wire.whole_text import read_json
+
+if TYPE_CHECKING:
+    from lastword.service import Service
+else:  # The router uses this module, and loads nothing of decoding.
+    Service = object
 
 MAX_VALUES = 200_000
 """The most JSON values in one body, plus one for each token of the context. Parsing them holds the GIL."""
@@ -32,7 +36,7 @@ def sent_json(http: Request) -> Any:
     return http.sent
 
 
-def _parsed(body: bytes, most: int) -> Any:
+def parsed(body: bytes, most: int) -> Any:
     if _has_more_values(body, most):
         raise HTTPException(400, f"the body has more than {most} JSON values")
     try:
@@ -69,7 +73,7 @@ class _JsonRoute(APIRoute):
     async def _read(self, request: _JsonRequest, body: bytes) -> None:
         most = MAX_VALUES + request.app.state.service.engine.context_size
         is_large = admission.current.get().has_large_body = offload.is_large_json(body)
-        request.sent = await offload.run(is_large, lambda: _parsed(body, most))
+        request.sent = await offload.run(is_large, lambda: parsed(body, most))
         if is_large and isinstance(request.sent, dict):
             request.validated = await offload.run(is_large, lambda: self._validated(request.sent))
 

@@ -1,0 +1,1 @@
+"""`lastword serve` as a router, and as one of a router's children."""
