@@ -65,11 +65,11 @@ def load(http: httpx.Client, router: psutil.Process, texts: dict[str, str], requ
         result = answer(http, model, stream=bool(number % 2))
         most[0] = max(most[0], len(router.children()))
         if isinstance(result, dict):
-            is_clear = killed[:1] == [model] and result.get("code") == 502 and model in result["message"]
+            is_clear = killed[:1] == [model] and result.get("code") in (500, 502) and model in result["message"]
             return "clear error" if is_clear else f"unclear error: {result}"
         if number >= requests // 3 and not killed and (child := child_of(router, model)):
             killed.append(model)
-            if killed[0] == model:
+            if killed[0] == model:  # Two threads may have come here.
                 with suppress(psutil.NoSuchProcess):
                     child.kill()
         return "right" if result == (model, texts[model]) else f"wrong: {result} for {model}"

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support.servers import LASTWORD, SMALL_MODEL, given
+from support.servers import LASTWORD, SMALL_MODEL, given, launched
 
 import lastword
 
@@ -104,6 +104,7 @@ THINKING, CALLING = ("README", "lastword"), ("guide", "Call a tool")
 """These show a model that is too large for the tests, so a scripted one says what it said."""
 FAILING = "guide", "A 422 from a guard"
 """Its thousand tries take a trained model half a minute."""
+ROUTED = "guide", "Several models"
 
 
 @pytest.fixture(scope="module")
@@ -183,15 +184,25 @@ def test_the_impossible_quote_gets_its_error(run, puppet):
     assert "no valid choice was found" in error["message"]
 
 
+def test_the_router_s_example_gets_an_answer_and_a_vector(run, tmp_path):
+    [preset] = re.findall(r"^```ini\n(.*?)^```", (ROOT / "docs" / "guide.md").read_text(), re.MULTILINE | re.DOTALL)
+    (tmp_path / "models.ini").write_text(preset)
+    with launched(f"--models-preset {tmp_path / 'models.ini'}") as router:
+        same(run(EXAMPLES[ROUTED], router.url), EXAMPLES[ROUTED].shown)
+
+
 def test_no_example_goes_unrun():
-    assert sorted(place for place, _ in FOUND) == sorted([*CHECKS, THINKING, CALLING, FAILING])
+    assert sorted(place for place, _ in FOUND) == sorted([*CHECKS, THINKING, CALLING, FAILING, ROUTED])
     for page in RUN_PAGES:
         for part in PART.finditer((ROOT / page).read_text()):
-            if part["code"] and not part["shown"]:
+            if part["code"] and not part["shown"] and part["language"] != "ini":
                 assert all(re.search(r"lastword serve|install\.sh", line) for line in part["code"].splitlines())
 
 
-def test_the_servers_that_the_examples_need_have_real_flags():
+def test_the_servers_that_the_examples_need_have_real_flags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("models.ini").touch()
+    Path("models").mkdir()
     text = "".join((ROOT / page).read_text() for page in RUN_PAGES)
     commands = re.findall(r"lastword serve (-[^`#\n]+)", text)
     assert any(SMALL_MODEL in flags for flags in commands)

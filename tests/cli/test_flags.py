@@ -116,7 +116,7 @@ def test_older_flags_make_a_load_mode(flags, mode):
         ("--swa-full=1", "--swa-full: it takes no value"),
         ("--override-kv a=1", "KEY=TYPE:VALUE"),
         ("--chat-template llama2", "--chat-template-file"),
-        ("--models-dir .", "llama-swap"),
+        ("--models-dir absent", "no such folder"),
     ],
 )
 def test_a_mistake_is_named(flags, message, capsys):

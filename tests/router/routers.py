@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import httpx
 import psutil
-from scripts.router import CHAT, child_of, request
 from support.ggufs import scripted
 from support.servers import Launched, launched
 
+from scripts.router import CHAT, child_of, request
+
 TEXTS = {"ant": "I am the ant.", "bee": "I am the bee.", "cat": "I am the cat."}
-ENDLESS = {"max_tokens": 3000, "ignore_eos": True, "stream": True}
 
 
 def three_models(folder):

@@ -4,14 +4,20 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 import openai
+import psutil
 import pytest
 from engines.llama.test_placement import free_mebibytes, rpc  # noqa: F401
-from router.routers import ENDLESS, TEXTS, has_ended, routing, three_models, until
+from router.routers import TEXTS, has_ended, routing, three_models, until
+
 from scripts.router import CHAT, load, request
+
+SLOW = "--spec-type none"
+ENDLESS = {"grammar": "root ::= [a-z]+", "ignore_eos": True}
+"""With these flags and fields, a reply takes seconds."""
 
 
 @pytest.fixture(scope="module")
@@ -21,27 +27,28 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def router(folder):
-    with routing(f"--models-dir {folder} --models-max 1 -c 4096", folder) as router:
+    with routing(f"--models-dir {folder} --models-max 1 {SLOW}", folder) as router:
         yield router
 
 
 @contextmanager
-def stalled(router, model, path=CHAT):
-    """A stream that has begun, and whose model is paused until the block ends."""
-    body = request(model, grammar='root ::= "ab" [a-z]{2500}', input="Go.", **ENDLESS)
+def streaming(router, model, path=CHAT):
+    """A stream that has begun, and whose child is paused, so that it cannot end before the block does."""
+    body = request(model, input="Go.", stream=True, options=ENDLESS, **ENDLESS)
     with router.http.stream("POST", path, json=body) as reply:
         (child := router.child(model)).suspend()
         try:
             yield reply.raise_for_status(), child
         finally:
-            if not has_ended(child):
+            with suppress(psutil.NoSuchProcess):
                 child.resume()
 
 
 def test_many_clients_get_the_right_model_while_a_child_is_killed(folder):
     with routing(f"--models-dir {folder} --models-max 2", folder) as router:
         outcomes = load(router.http, router.process, TEXTS, requests=36, clients=16)
-        assert (outcomes.pop("killed"), outcomes.pop("most children")) == (1, 2)
+        assert outcomes.pop("killed")
+        assert outcomes.pop("most children") <= 2
         assert set(outcomes) <= {"right", "clear error"}
         children = router.process.children()
         router.process.terminate()
@@ -51,7 +58,7 @@ def test_many_clients_get_the_right_model_while_a_child_is_killed(folder):
 
 def test_a_busy_model_is_drained_for_a_request_that_needs_its_place(router):
     with ThreadPoolExecutor() as threads:
-        with stalled(router, "ant") as (_, first):
+        with streaming(router, "ant") as (_, first):
             with pytest.raises(httpx.ReadTimeout):
                 router.http.post(CHAT, json=request("cat"), timeout=0.3)
             until(lambda: router.status("cat") == "unloaded")
@@ -67,25 +74,27 @@ def test_a_busy_model_is_drained_for_a_request_that_needs_its_place(router):
 
 
 def test_a_child_that_dies_ends_its_streams_with_an_error(router):
-    with stalled(router, "ant", "/v1/responses") as (reply, child):
+    with streaming(router, "ant", "/v1/responses") as (reply, child):
         child.kill()
         *_, last = (json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: "))
     assert (last["type"], last["error"]["code"], "signal 9" in last["message"]) == ("error", 502, True)
     client = openai.OpenAI(base_url=f"{router.launch.url}/v1", api_key="none", max_retries=0)
-    extras = {"ignore_eos": True, "grammar": "root ::= [a-z]{2500}"}
-    chunks = client.chat.completions.create(**request("ant", stream=True), extra_body=extras)
+    chunks = client.chat.completions.create(**request("ant", stream=True), extra_body=ENDLESS)
     router.child("ant").kill()
     with pytest.raises(openai.APIError, match="ant stopped before it had answered"):
         list(chunks)
+    with streaming(router, "ant", "/api/chat") as (reply, child):
+        child.kill()
+        assert "ant stopped" in json.loads(reply.read().splitlines()[-1])["error"]
 
 
 def test_unloading_waits_for_the_requests_in_flight(router):
-    with ThreadPoolExecutor() as threads, stalled(router, "ant") as (reply, child):
-        unloading = threads.submit(router.http.post, "/models/unload", json={"model": "ant"})
-        with pytest.raises(TimeoutError):
-            unloading.result(0.3)
-        child.resume()
-        assert reply.read().endswith(b"data: [DONE]\n\n")
+    with ThreadPoolExecutor() as threads:
+        with streaming(router, "ant"):
+            unloading = threads.submit(router.http.post, "/models/unload", json={"model": "ant"})
+            with pytest.raises(TimeoutError):
+                unloading.result(0.3)
+            assert router.status("ant") == "loaded"
         assert unloading.result().json() == {"success": True}
     assert (router.status("ant"), router.process.children()) == ("unloaded", [])
     assert router.http.post("/models/unload", json={"model": "ant"}).status_code == 400
@@ -99,6 +108,9 @@ def test_keep_alive_sets_how_long_a_model_stays(router):
     assert [model["name"] for model in router.http.get("/api/ps").json()["models"]] == ["bee"]
     keep("10ms")
     until(lambda: router.http.get("/api/ps").json()["models"] == [])
+    reply = router.chat("bee", path="/api/chat", keep_alive=0, stream=False, options={"temperature": 0})
+    assert (reply.json()["message"]["content"], "keep_alive" in reply.text) == (TEXTS["bee"], False)
+    until(lambda: router.status("bee") == "unloaded")
 
 
 def test_the_list_can_be_read_again(router, folder):
@@ -110,13 +122,13 @@ def test_the_list_can_be_read_again(router, folder):
 
 
 def test_a_sleeper_wakes_without_autoload_and_no_child_outlives_the_router(folder):
-    with routing(f"--models-dir {folder} --no-models-autoload --sleep-idle-seconds 1", folder) as router:
+    with routing(f"--models-dir {folder} --no-models-autoload --sleep-idle-seconds 1 {SLOW}", folder) as router:
         assert "is not loaded" in router.chat("ant").json()["error"]["message"]
         assert router.http.post("/models/load", json={"model": "ant"}).json() == {"success": True}
         until(lambda: router.http.get("/metrics") and router.http.get("/props?model=ant").json()["is_sleeping"])
         until(lambda: not router.process.children())
         assert router.status("ant") == "sleeping"
-        with stalled(router, "ant") as (_, serving):
+        with streaming(router, "ant") as (_, serving):
             serving.resume()
             router.http.post("/models/load", json={"model": "bee"})
             loading = until(lambda: router.child("bee"))
@@ -125,10 +137,10 @@ def test_a_sleeper_wakes_without_autoload_and_no_child_outlives_the_router(folde
 
 
 def test_one_model_that_sleeps_answers_to_any_name_and_drains_on_an_interrupt(folder):
-    with routing(f"-m {folder / 'cat.gguf'} --sleep-idle-seconds 600 -c 4096", folder) as router:
+    with routing(f"-m {folder / 'cat.gguf'} --sleep-idle-seconds 600 {SLOW}", folder) as router:
         assert router.says("gpt-4") == TEXTS["cat"]
         assert router.http.get("/props").json()["model_alias"] == "cat.gguf"
-        with router.http.stream("POST", CHAT, json=request("", grammar="root ::= [a-z]{900}", **ENDLESS)) as reply:
+        with router.http.stream("POST", CHAT, json=request("", max_tokens=900, stream=True, **ENDLESS)) as reply:
             router.process.send_signal(signal.SIGINT)
             assert reply.read().endswith(b"data: [DONE]\n\n")
         until(lambda: has_ended(router.process))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anthropic
 import httpx
+import ollama
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -55,6 +56,12 @@ def test_each_dialect_reaches_the_model_that_it_names(router):
     assert (message.model, message.content[0].text) == ("bee", TEXTS["bee"])
     assert messages.count_tokens(model="bee", messages=USER).input_tokens > 3
     assert client.embeddings.create(model="vectors", input="Go.").data[0].embedding
+    llama = ollama.Client(router.launch.url, headers={"authorization": KEY})
+    parts = llama.chat("ant:latest", USER, stream=True, options={"temperature": 0})
+    assert "".join(part.message.content for part in parts) == TEXTS["ant"]
+    assert llama.embed("vectors", "Go.").embeddings
+    assert "completion" in llama.show("bee").capabilities
+    assert {"ant", "bee", "vectors"} <= {model.model for model in llama.ps().models}
 
 
 def test_a_subfolder_s_projector_and_head_are_used(router):
@@ -72,7 +79,7 @@ def test_a_folder_for_mlx_runs_there(router):
 @pytest.mark.parametrize("name", ["emmet", "ANT", "ant:latest"])
 def test_a_model_has_other_names(router, name):
     reply = router.chat(name).json()
-    assert (reply["model"], reply["lastword"].get("notes")) == ("ant", None)
+    assert (reply["model"], reply["lastword"]["notes"]) == ("ant", [])
 
 
 def test_a_name_is_never_a_path_or_a_repository(router):

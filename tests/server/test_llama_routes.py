@@ -65,7 +65,7 @@ def test_a_prompt_may_mix_tokens_and_text(server):
         ("/api/blobs/sha256:0", 501, "--models-dir"),
         ("/api/v0/models", 404, "/v1/models"),
         ("/infill", 501, "/completion"),
-        ("/models/load", 501, "llama-swap"),
+        ("/models/load", 501, "--models-dir"),
         ("/v1/embeddings", 501, "--embeddings"),
         ("/v1/rerank", 501, "--reranking"),
         ("/nowhere", 404, "/openapi.json"),

@@ -168,20 +168,19 @@ class Pool:
         ticket.cancel()
         if not ticket.cancelled() and not ticket.exception():
             ticket.result().num_users -= 1
-            self._note_use(ticket.result())
+            self._rest(ticket.result())
         self._advance()
 
     def _admit(self, ticket: asyncio.Future[Instance], instance: Instance) -> None:
         del self.waiters[ticket]
         instance.num_users += 1
-        self._note_use(instance)
-        ticket.set_result(instance)
-
-    def _note_use(self, instance: Instance) -> None:
-        """While it has users, only a new one makes it more recent, so the model that is being drained stays so."""
+        instance.last_used = time.monotonic()
         if instance.timer:
             instance.timer.cancel()
-        if instance.num_users:
+        ticket.set_result(instance)
+
+    def _rest(self, instance: Instance) -> None:
+        if instance.num_users:  # It does not become more recent, or each reply would change the model to be drained.
             return
         instance.last_used = time.monotonic()
         if not instance.idle_seconds:
@@ -204,7 +203,6 @@ class Pool:
         first, draining = None, None
         for ticket, model in list(self.waiters.items()):
             if model.instance and model.instance.is_open and model.instance is not draining:
-                model.instance.last_used = time.monotonic()
                 self._admit(ticket, model.instance)
             elif not model.instance and not first:
                 first, draining = model, self._work_towards(model)
@@ -280,8 +278,7 @@ class Pool:
             model.measurement = "unmeasured"
         for ticket in self._tickets(model):  # All of them, so that one load serves many.
             self._admit(ticket, instance)
-        instance.last_used = time.monotonic()
-        self._note_use(instance)
+        self._rest(instance)
         self._advance()
         while not child.has_ended.is_set():
             await self.check(instance)

@@ -67,7 +67,7 @@ def _entries(given: Given, found: dict[str, _Found], shared: Section, sections: 
         for each in section.options
         if each.subject in ("source.repo", "draft_source.repo") and (shared.own | section.own).get("dedup-cache-models")
     }
-    for name, section in list(sections.items()):
+    for name in sections:
         if name not in found and (cached := _as_cached(name)) in found and cached not in sections:
             found[name] = found.pop(cached)
     for name in {*found, *sections}:
@@ -125,6 +125,11 @@ def _read(options: Sequence[Option], environment: dict[str, str]) -> Given:
     return reading.read([word for each in options for word in each.words], environment, SERVING)
 
 
+def _as_item(name: str) -> str:
+    """A flag's list is read as CSV."""
+    return '"' + name.replace('"', '""') + '"' if "," in name or '"' in name else name
+
+
 def _entry(
     name: str,
     options: list[Option],
@@ -140,10 +145,10 @@ def _entry(
         raise SetupError(f"{name}: {error}") from None
     aliases = values.get("names.aliases", ())
     passed = [each for each in options if each.subject not in (*_SECRETS, "sleep.seconds")]
-    # Replies carry the first name.
-    naming = [option("alias", '"{}"'.format(name.replace('"', '""')) if {*name} & {*',"'} else name)] * is_named
+    naming = [option("alias", _as_item(name))] if is_named else []  # Replies carry the first name.
     path = Path(values["source.path"]).expanduser() if "source.path" in values else found and found.files.path
     path = path if path and path.exists() else None
+    projector = values.get("projection.path") or (found and found.files.projector)
     return Entry(
         name,
         [word for each in (*naming, *passed) for word in each.words],
@@ -154,8 +159,7 @@ def _entry(
         path=str(path or ""),
         size=stock.size_of(path) if path else 0,
         modified=path.stat().st_mtime if path else 0,
-        sees=values.get("projection.is_sought", True)
-        and bool(values.get("projection.path") or (found and found.files.projector)),
+        sees=bool(projector) and values.get("projection.is_sought", True),
         loads_at_start=own.get("load-on-startup", False),
         idle_seconds=values.get("sleep.seconds") or math.inf,
         stop_seconds=own.get("stop-timeout", Entry.stop_seconds),
