@@ -30,9 +30,8 @@ def arguments(catalogue, tmp_path):
 def test_a_folder_and_the_cache_are_listed(catalogue, tmp_path):
     local = "a.gguf mmproj-a.gguf b-00001-of-00002.gguf b-00002-of-00002.gguf ._a.gguf c/x-mtp-Q8_0.gguf c/mmproj.gguf"
     local += " c/dflash-x.gguf d/config.json d/model.safetensors e/README.md"
-    cached = (
-        "u--r/snapshots/1/r-UD-Q4_K_XL.gguf u--r/snapshots/1/mmproj-F16.gguf u--cut/snapshots/1/c-00001-of-00002.gguf"
-    )
+    cached = "u--r/snapshots/1/r-UD-Q4_K_XL.gguf u--r/snapshots/1/mmproj-F16.gguf"
+    cached += " u--cut/snapshots/1/c-00001-of-00002.gguf"
     cached += " u--foreign/snapshots/1/config.json u--foreign/snapshots/1/model.safetensors"
     files = [*(f"models/{name}" for name in local.split()), *(f"cache/models--{name}" for name in cached.split())]
     assert arguments(catalogue(files=files), tmp_path) == {
