@@ -12,6 +12,7 @@ from engines.remote.remotes import relaying
 from engines.remote.weights import Weights
 from huggingface_hub import snapshot_download
 from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
 from support.ggufs import random_model, scripted
 from support.pondering_models import answering, pondering
 from support.projectors import noise, random_projector, saved, showing
@@ -641,3 +642,18 @@ class TestEvidence:
         page.click("#confidence")
         report_fields(page, None)
         assert (asks("schema", TIDE), page.find("#confidence").is_enabled()) == (False, False)
+
+
+def test_a_routers_model_is_chosen_from_a_menu_and_loaded_by_the_first_run(visit, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    for port in ("Brest", "Cork"):
+        (folder / f"{port} & co.gguf").symlink_to(scripted(tmp_path, "plain", ['{"', "port", '": "', port, '"}']))
+    with launched(f"--models-dir {folder} -c 2048", LLAMA_CACHE=str(tmp_path / "cache")) as router:
+        page = visit(router)
+        assert (page.texts("#chosen option"), page.text("#model")) == (["Brest & co", "Cork & co"], "Not loaded yet")
+        Select(page.find("#chosen")).select_by_value("Cork & co")
+        assert page.run("schema", TIDE) == "Valid"
+        assert json.loads(page.text("#answer")) == {"port": "Cork"}
+        assert page.text("#model") == "2,048 tokens of context"
+        assert '"model": "Cork & co"' in page.text("#curl")
+        assert "Brest" not in router.log
