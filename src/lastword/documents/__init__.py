@@ -1,0 +1,1 @@
+"""Files in, as text and pages, and tables out."""
