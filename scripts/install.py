@@ -47,7 +47,7 @@ The headers of Debian 12 are too old, so there also take conda-forge's:
 CUDA_INDEXES = ((13, 2), (13, 0), (12, 5), (12, 4), (12, 3), (12, 2), (12, 1), (11, 8))
 WHEEL_CAPABILITIES = {11: range(60, 90), 12: range(60, 100), 13: range(75, 100)}
 """The GPUs that the makers' wheels have kernels for, by CUDA's major version. Compute capability 8.6 is 86."""
-EXTRAS = ("mlx", "test", "lint")
+EXTRAS = ("documents", "mlx", "test", "lint")
 DESCRIBE = f"""
 import importlib.metadata as metadata, json, pathlib, llama_cpp
 libraries = [path.name for path in pathlib.Path(llama_cpp.__file__).with_name("lib").iterdir()]

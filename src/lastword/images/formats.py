@@ -14,7 +14,7 @@ from lastword.images.pixels import MOST_PIXELS, check_size, upright_rgb, useful_
 
 HEAD = struct.Struct("3I")
 """Before each file and reply: a width, a height and the bytes that follow. With no size, a reply is an error."""
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "HEIF", "AVIF", "BMP", "TIFF")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "HEIF", "AVIF", "BMP", "TIFF")
 _PNG, _TIFF = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _NEEDED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _ODD_TIFF = "this kind of TIFF cannot be read; save it as a PNG"
@@ -36,7 +36,7 @@ def decoded(data: bytes) -> Image.Image:
 
 def _decoded(data: bytes) -> Image.Image:
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
         _check_header(image, data)
         image.draft(None, useful_size(image, 1 / 4))  # A JPEG can be decoded at a fraction of its size.
         return upright_rgb(image)
