@@ -116,7 +116,11 @@ def invoice(rng: random.Random, index: int, length: int) -> tuple[list[Page], di
     head = [
         [(seller,), (title,), *dates, (words.buyer, buyer), order],
         [(title,), (words.buyer, buyer), (words.seller, seller), order, *reversed(dates)],
-        [(f"{words.seller}: {seller}", title), (f"{words.buyer}: {buyer}", ": ".join(order)), (*map(": ".join, dates),)],
+        [
+            (f"{words.seller}: {seller}", title),
+            (f"{words.buyer}: {buyer}", ": ".join(order)),
+            (*map(": ".join, dates),),
+        ],
     ][layout]
     foot = [*((label, country.spell(amount)) for label, amount in sums), (words.terms,)]
     pages = [[head + items + foot], [head + items, foot], [head + items[:1], items[1:], foot]][length - 1]
@@ -155,7 +159,9 @@ def write_docx(path: Path, pages: list[Page]) -> None:
 
 def as_html(page: Page) -> str:
     rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in cells) for cells in page)
-    return '<!DOCTYPE html>\n<meta charset="utf-8">\n<table>\n' + "".join(f"<tr>{row}</tr>\n" for row in rows) + "</table>"
+    return (
+        '<!DOCTYPE html>\n<meta charset="utf-8">\n<table>\n' + "".join(f"<tr>{row}</tr>\n" for row in rows) + "</table>"
+    )
 
 
 def as_text(page: Page) -> str:

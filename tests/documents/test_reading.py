@@ -23,12 +23,6 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from PIL import Image
 from reportlab.lib.pdfencrypt import StandardEncryption
-from scripts import invoices
-
-from lastword.core.errors import SetupError
-from lastword.documents import limits
-from lastword.documents.document import DocumentError
-from lastword.documents.finding import check_inputs, find_documents
 from support.documents import (
     docx,
     drawn_pdf,
@@ -41,6 +35,12 @@ from support.documents import (
     text_page,
     xlsx,
 )
+
+from lastword.core.errors import SetupError
+from lastword.documents import limits
+from lastword.documents.document import DocumentError
+from lastword.documents.finding import check_inputs, find_documents
+from scripts import invoices
 
 pytestmark = pytest.mark.filterwarnings("error")
 CLEAN = "Müller & Söhne: office café\nTotal: 1 234,56 €"
@@ -90,6 +90,7 @@ def outcomes(path, column=None, skip=()):
         unicodedata.normalize("NFD", CLEAN),
         CLEAN.replace("1 234,56 ", "1\u202f234,56\xa0"),
         CLEAN.replace("office", "o\ufb03\xadc\u200be\x07"),
+        f"\x1b[32m{CLEAN}\0\x1b[0m",
         f"\n\n{CLEAN}\n\n\f\x1a",
     ],
 )
@@ -110,10 +111,10 @@ def test_a_blank_page_keeps_its_number(build):
     assert texts(path) == {1: CLEAN, 3: "Three"}
 
 
-@pytest.mark.parametrize("turn", [0, 90])
+@pytest.mark.parametrize("turn", [0, 90, -3])
 def test_a_pdf_table_that_is_drawn_by_columns_is_read_by_rows(turn):
     def draw(canvas):
-        canvas.translate(500 if turn else 0, 0)
+        canvas.translate(500 if turn == 90 else 0, 0)
         canvas.rotate(turn)
         for x, column in [(300, ["100,00", "219,00"]), (50, ["Bolts", "Nuts"]), (275, ["2", "3"])]:
             for row, cell in enumerate(column):
@@ -124,12 +125,19 @@ def test_a_pdf_table_that_is_drawn_by_columns_is_read_by_rows(turn):
     assert texts(drawn_pdf("a.pdf", draw)) == {1: "Bolts | 2 | 100,00\nNuts | 3 | 219,00\n\nCOPY"}
 
 
-def test_columns_of_prose_are_read_one_after_the_other():
+def test_a_column_of_single_digits_is_not_one_number():
+    rows = [("Cable drums", "1", "2.253,10"), ("Service", "4", "2.806,29")]
+    invoices.write_pdf(Path("a.pdf"), [rows])
+    assert texts("a.pdf") == {1: "\n".join(map(" | ".join, rows))}
+
+
+@pytest.mark.parametrize("drop", [0, 8])
+def test_columns_of_prose_are_read_one_after_the_other(drop):
     lines = [f"This is line {number} of a long article" for number in range(12)]
 
     def draw(canvas):
         for index, line in enumerate(lines):
-            canvas.drawString(50 + 250 * (index // 6), 700 - 15 * (index % 6), line)
+            canvas.drawString(50 + 250 * (index // 6), 700 - 16 * (index % 6) - drop * (index // 6), line)
 
     assert [line for line in texts(drawn_pdf("a.pdf", draw))[1].splitlines() if line] == lines
 
@@ -325,8 +333,9 @@ def test_an_image_is_passed_on_as_it_is(ending):
     assert [page.image() for page in pages(path)] == [path.read_bytes()]
 
 
-def test_each_frame_of_a_tiff_is_a_page():
-    picture(colour="red").save("a.tiff", save_all=True, append_images=[picture(colour="blue")])
+@pytest.mark.parametrize("options", [{"compression": "tiff_lzw"}, {"big_tiff": True}])
+def test_each_frame_of_a_tiff_is_a_page(options):
+    picture(colour="red").save("a.tiff", save_all=True, append_images=[picture(colour="blue")], **options)
     assert [shown(page).getpixel((0, 0)) for page in pages("a.tiff")] == [(255, 0, 0), (0, 0, 255)]
 
 
@@ -367,6 +376,7 @@ def encrypted_mail():
         (lambda: written("a.docx", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"), "is encrypted"),
         (lambda: written("a.eml", encrypted_mail()), "is encrypted"),
         (lambda: written("a.txt", image_file(picture())), "is not text"),
+        (lambda: written("a.txt", "Words".encode("utf-16-le")), "is not text"),
         (lambda: written("a.doc", "Words"), "its ending is not that of a PDF"),
         (lambda: written("a.csv", "text\nWords"), "with --column"),
         (lambda: xlsx("a.xlsx", [["text"]]), "with --column"),
@@ -429,6 +439,7 @@ def delimited(delimiter):
         (TABLE.replace("\n", "\r"), 0),
         (TABLE.replace("id,text", "ID, Text "), 0),
         ("Text\nExported today\n\n" + TABLE, 3),
+        ("Details,\n" + TABLE, 1),
         ("Exported,today\n\n" + TABLE, 2),
     ],
 )
@@ -441,7 +452,9 @@ def test_a_lone_column_needs_no_quotation_marks():
 
 
 def test_a_broken_row_is_an_error_and_the_rest_go_on():
-    cut, quoted, good, unclosed = outcomes(written("a.csv", 'id,text\n1,A, b\n2,"A" b\n3,C\n4,"D\n5,E'), "text").values()
+    cut, quoted, good, unclosed = outcomes(
+        written("a.csv", 'id,text\n1,A, b\n2,"A" b\n3,C\n4,"D\n5,E'), "text"
+    ).values()
     assert cut.startswith("error: the row has more cells than the header")
     assert quoted.startswith("error: line 3 of the file")
     assert good == "C"

@@ -73,7 +73,10 @@ def docx(path, pages):
 
 def xlsx(path, rows, **more_sheets):
     book = openpyxl.Workbook()
-    for sheet, content in [(book.active, rows), *((book.create_sheet(name), each) for name, each in more_sheets.items())]:
+    for sheet, content in [
+        (book.active, rows),
+        *((book.create_sheet(name), each) for name, each in more_sheets.items()),
+    ]:
         for row in content:
             sheet.append(row)
     book.save(path)

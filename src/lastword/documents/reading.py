@@ -58,7 +58,7 @@ def pages_of(name: str, data: bytes, depth: int = 0) -> list[Page]:
             if (text := normalised(page.text)) or page.image:
                 pages.append(page._replace(text=text))
     if not pages:
-        raise DocumentError("the file is empty: it has no text")
+        raise DocumentError("the file has no text or picture that can be read")
     return pages
 
 

@@ -18,6 +18,8 @@ _UNICODE = ["utf_8", "utf_16", "utf_32"]
 _SUPERSETS = {"latin_1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 """Programs declare the first, and write the second."""
 _NOT_TEXT = "the file is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+"""A terminal's, in a saved log."""
 _SPELLINGS = str.maketrans(
     dict.fromkeys([*range(0x09), *range(0x0E, 0x20), *range(0x7F, 0xA0)], "")  # Control characters.
     | dict.fromkeys([0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2066, 0x206A)], "")  # Marks of direction.
@@ -46,7 +48,7 @@ def decoded(data: bytes, declared: str | None = None) -> str:
         return ""
     check_size(len(data), MOST_TEXT_BYTES)
     text = data.decode(encoding_of(data, declared)).removeprefix("\ufeff").rstrip("\0")
-    if "\0" in text:
+    if text.count("\0") > len(text) / 10:
         raise DocumentError(_NOT_TEXT)
     return text
 
@@ -54,5 +56,5 @@ def decoded(data: bytes, declared: str | None = None) -> str:
 def normalised(text: str) -> str:
     # A prompt's markers are surrogates, so none may remain.
     text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-    text = unicodedata.normalize("NFC", re.sub("\r\r?\n", "\n", text).translate(_SPELLINGS))
+    text = unicodedata.normalize("NFC", re.sub("\r\r?\n", "\n", _COLOURS.sub("", text)).translate(_SPELLINGS))
     return re.sub("\n{3,}", "\n\n", "\n".join(line.rstrip() for line in text.split("\n"))).strip("\n")

@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from unicodedata import category
 
 import pypdfium2 as pdfium
 from PIL import Image
 from pypdfium2 import raw
 
 from lastword.documents.document import DocumentError, Page
-from lastword.documents.formats.pdf_lines import Run, text_of
+from lastword.documents.formats.pdf_lines import Character, Run, placed, runs_of, text_of
 from lastword.documents.formats.pictures import png_of
 from lastword.documents.limits import check_length, guarded
 
@@ -24,7 +25,6 @@ _STAMP_CHARACTERS = 120
 _FIELD_HEIGHT = 14
 _HYPHENS = {0x02: "-", 0xAD: "-", 0xFFFE: "-"}
 """pdfium's two marks for a hyphen at a line's end, and the soft hyphen, which is in a PDF only if it is drawn."""
-_Box = tuple[float, float, float, float]
 
 logging.getLogger("pypdfium2").setLevel(logging.ERROR)  # It warns of every form that also has an XFA version.
 
@@ -35,7 +35,7 @@ def pages(data: bytes) -> list[Page]:
         check_length(pages=len(document))
         for index in range(len(document)):
             with closing(document[index]) as page:
-                text = text_of([*_runs(page), *_fields(page)])
+                text = text_of([*runs_of(list(_characters(page))), *_fields(page)])
                 check_length(characters=(characters := characters + len(text)))
                 is_scan = _is_scan(page, text)
             found.append(Page(index + 1, image=partial(_png, data, index)) if is_scan else Page(index + 1, text))
@@ -57,32 +57,20 @@ def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
         yield document
 
 
-def _placed(text: str, box: _Box, angle: int, line: int = -1) -> Run:
-    left, bottom, right, top = box
-    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-    x, y, width, height = (left + right) / 2, (bottom + top) / 2, abs(right - left), abs(top - bottom)
-    along, reach = x * cos + y * sin, (width * abs(cos) + height * abs(sin)) / 2
-    return Run(text, angle, along - reach, along + reach, x * sin - y * cos, width * abs(sin) + height * abs(cos), line)
-
-
-def _runs(page: pdfium.PdfPage) -> list[Run]:
-    runs: list[Run] = []
+def _characters(page: pdfium.PdfPage) -> Iterator[Character]:
     line, space, matrix = 0, "", raw.FS_MATRIX()
     with closing(page.get_textpage()) as characters:
         for index in range(characters.count_chars()):
             code = raw.FPDFText_GetUnicode(characters, index)
-            character = _HYPHENS.get(code) or chr(min(code, 0x10FFFF))
-            if character.isspace():
+            text = _HYPHENS.get(code) or chr(min(code, 0x10FFFF))
+            if text.isspace():
                 space = " "
             else:
                 raw.FPDFText_GetMatrix(characters, index, matrix)
-                angle = round(math.degrees(math.atan2(matrix.b, matrix.a)) / 15) * 15 % 360  # Scans are a bit askew.
-                run = _placed(character, characters.get_charbox(index, loose=True), angle, line)
-                if not (runs and runs[-1].take(run, space)):
-                    runs.append(run)
+                angle = math.degrees(math.atan2(matrix.b, matrix.a))
+                yield Character(space + text, characters.get_charbox(index, loose=True), angle, line)
                 space = ""
             line += code in (0x0A, 0x02, 0xFFFE)
-    return runs
 
 
 def _fields(page: pdfium.PdfPage) -> Iterator[Run]:
@@ -96,7 +84,7 @@ def _fields(page: pdfium.PdfPage) -> Iterator[Run]:
         finally:
             raw.FPDFPage_CloseAnnot(annotation)
         if value:
-            run = _placed(value, (box.left, box.bottom, box.right, box.top), page.get_rotation())
+            run = placed(value, (box.left, box.bottom, box.right, box.top), page.get_rotation())
             if run.height > 2 * _FIELD_HEIGHT:  # A field of several lines starts at its top.
                 run.middle -= (run.height - _FIELD_HEIGHT) / 2
             run.height = _FIELD_HEIGHT
@@ -111,7 +99,10 @@ def _value(form: pdfium.PdfFormEnv | None, annotation: object) -> str:
         return ""
     if form is None:  # Programs that merge files often keep the fields and drop the form.
         return _string(raw.FPDFAnnot_GetStringValue, annotation, b"V")
-    if raw.FPDFAnnot_GetFormFieldType(form, annotation) in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON):
+    if raw.FPDFAnnot_GetFormFieldType(form, annotation) in (
+        raw.FPDF_FORMFIELD_CHECKBOX,
+        raw.FPDF_FORMFIELD_RADIOBUTTON,
+    ):
         return "[x]" if raw.FPDFAnnot_IsChecked(form, annotation) else "[ ]"
     options = range(raw.FPDFAnnot_GetOptionCount(form, annotation))
     chosen = [index for index in options if raw.FPDFAnnot_IsOptionSelected(form, annotation, index)]
@@ -128,7 +119,7 @@ def _string(function: Callable[..., int], *arguments: object) -> str:
 def _is_scan(page: pdfium.PdfPage, text: str) -> bool:
     """Whether the page must be looked at to be read."""
     characters = "".join(text.split())
-    if sum(not character.isprintable() for character in characters) > len(characters) / 3:
+    if sum(category(character) in ("Cc", "Co") for character in characters) > len(characters) / 3:
         return True  # Its fonts do not say which letters they draw.
     if len(characters) >= _STAMP_CHARACTERS:
         return False

@@ -133,7 +133,7 @@ def _possible_headers(rows: dict[int, list[str]]) -> Iterator[int]:
     """A header is wider than a title, or stands apart from it. Other rows are data, which may hold any word."""
     widest = above = 0
     for at, names in rows.items():
-        width = max((index for index, name in enumerate(names, 1) if name), default=0)
+        width = any(names) + sum(map(bool, names[1:]))  # A first column of row labels often has no name.
         if width > widest or (width == widest and (width == 1 or not above)):
             yield at
         widest, above = max(widest, width), width

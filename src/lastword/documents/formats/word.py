@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import docx
@@ -68,7 +69,7 @@ class _Reader:
         sections = document.element.body.xpath(".//w:pPr/w:sectPr | ./w:sectPr")
         self._before_new_page = {
             section.getparent().getparent()
-            for section, following in zip(sections, sections[1:], strict=False)
+            for section, following in pairwise(sections)
             if following.start_type not in _SAME_PAGE
         }
         self._notes = {
