@@ -19,6 +19,7 @@ _COMMANDS = {
     "serve": ("lastword.cli.serve", "serve a model over HTTP, in llama-server's place"),
     "run": ("lastword.cli.run", "answer one prompt"),
     "doctor": ("lastword.cli.doctor", "verify this machine and a model, with the flags of serve"),
+    "extract": ("lastword.cli.extract", "make a table from a folder of documents"),
     "inspect": ("lastword.cli.inspect", "show a model's turn format, and a request's prompt and grammar"),
     "check": ("lastword.cli.check", "compile a JSON Schema and judge instances, with no model"),
     "bench": ("lastword.cli.bench", "time any OpenAI-compatible server"),

@@ -27,8 +27,6 @@ from lastword.wire.fields import validated
 from lastword.wire.whole_text import mended_json, read_json
 
 _WITHOUT_EFFECT = {"stream", "stream_options", "logprobs", "top_logprobs", "trace"}
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-"""JSON allows these in a string, but some readers split lines at them."""
 _keeping_digits = json.JSONDecoder(parse_float=exact_json.Digits, parse_int=exact_json.Digits).decode
 
 
@@ -133,7 +131,7 @@ def answer_lines(service: Service, file: TextIO, shared: Request, images: list[s
         for line, reply in replies:
             outcome = line.outcome(reply)
             with bar.external_write_mode():
-                print(exact_json.dumps(outcome).translate(_LINE_BREAKS), flush=True)
+                print(exact_json.line(outcome), flush=True)
             lines += 1
             if "error" in outcome or "shortened" in outcome:
                 flawed += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -36,6 +37,14 @@ def service_from_flags(given: Given) -> closing[Service]:
 def source_of(given: Given) -> Source:
     engine = given.values.get("remote.kind")
     return Source(**given.under("source"), **given.under("hub"), engine=engine if engine in LOCAL_ENGINES else None)
+
+
+def service_with_remarks(given: Given) -> closing[Service]:
+    """For a command that has no log."""
+    service = service_from_flags(given)
+    for remark in given.remarks:
+        print(f"lastword: {remark}", file=sys.stderr)
+    return service
 
 
 def option_defaults(given: Given) -> dict[str, Any]:

@@ -7,15 +7,13 @@ import json
 import os
 import shlex
 import sys
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from lastword.cli.files import read_json, read_text
-from lastword.cli.flags.reading import Given
 from lastword.cli.flags.table import RUNNING
 from lastword.cli.jsonl import answer_lines, open_lines
-from lastword.cli.loading import list_devices, service_from_flags
+from lastword.cli.loading import list_devices, service_with_remarks
 from lastword.core.errors import SetupError
 from lastword.core.events import Content, Finished, Reasoning
 from lastword.core.request import Constraint, Gbnf, JsonSchema, Message, Regex, Request
@@ -45,18 +43,11 @@ def run(args: argparse.Namespace) -> int:
     system = (Message("system", _valid(args.system)),) if args.system else ()
     shared = Request(messages=system, constraint=_constraint(args))
     if args.jsonl is not None:
-        with open_lines(args.jsonl) as file, _open(args.given) as service:
+        with open_lines(args.jsonl) as file, service_with_remarks(args.given) as service:
             return answer_lines(service, file, shared, args.image)
     messages = with_images((*system, Message("user", _prompt(args))), args.image, "--image")
-    with _open(args.given) as service:
+    with service_with_remarks(args.given) as service:
         return _answer(service, replace(shared, messages=messages, stream=True))
-
-
-def _open(given: Given) -> closing[Service]:
-    service = service_from_flags(given)
-    for remark in given.remarks:
-        print(f"lastword: {remark}", file=sys.stderr)
-    return service
 
 
 def _answer(service: Service, request: Request) -> int:
@@ -107,7 +98,10 @@ def _refuse_file_name(prompt: str) -> None:
     """The model would see only the name, and invent an answer. A plain word is a prompt, whatever files there are."""
     if ("." in prompt or os.sep in prompt) and os.access(prompt, os.F_OK) and not Path(prompt).is_dir():
         name = shlex.quote(_valid(prompt))
-        raise SetupError(f"{name} is a file, not a prompt; pass its text on standard input: lastword run ... < {name}")
+        raise SetupError(
+            f"{name} is a file, not a prompt; use `lastword extract`, or pass its text on standard input: "
+            f"lastword run ... < {name}"
+        )
 
 
 def _valid(argument: str) -> str:

@@ -10,6 +10,8 @@ from typing import Any, NoReturn, Self
 
 _UNQUOTE = f"q{secrets.token_hex(12)}"
 """`json` cannot write raw text, so a number passes through it as a string between two of these."""
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+"""JSON allows these in a string, but some readers split lines at them."""
 
 
 class Digits(Decimal):
@@ -58,3 +60,8 @@ def dumps(
 
     text = json.dumps(value, separators=separators, ensure_ascii=ensure_ascii, default=plain, **layout)
     return text.replace(f'"{_UNQUOTE}', "").replace(f'{_UNQUOTE}"', "")
+
+
+def line(value: Any) -> str:
+    """For a file of JSON lines, without the line's end."""
+    return dumps(value).translate(_LINE_BREAKS)

@@ -24,19 +24,19 @@ class RequestBuilder(Generic[T]):
         with room_to_recurse:
             definitions, self._readers = parse_tools(fields.get("tools") or ())
             self.shared = read_fields({**fields, "tools": definitions})
-        self._parse: Callable[[str], Any] = str
+        self.parse: Callable[[str], Any] = str
         if schema is not None:
             if other := self.shared.constraint:
                 raise RequestError(f"{other.field}: it cannot be combined with schema")
             with room_to_recurse:
-                document, self._parse = _read_schema(schema)
+                document, self.parse = _read_schema(schema)
             self.shared = replace(self.shared, constraint=JsonSchema(document, "schema"))
 
     def request(self, prompt: Prompt, images: Images = (), stream: bool = False) -> Request:
         return replace(self.shared, messages=read_prompt(prompt, images), stream=stream)
 
     def answer(self, reply: Reply | LastwordError) -> Answer[T]:
-        return answer_of(reply, self._parse, self._readers)
+        return answer_of(reply, self.parse, self._readers)
 
 
 def _read_schema(schema: Any) -> tuple[Any, Callable[[str], Any]]:

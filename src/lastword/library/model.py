@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from lastword.engines.remote import Remote
 from lastword.library import running
 from lastword.library.answers import Answer, T
 from lastword.library.builder import RequestBuilder
+from lastword.library.extraction import Extraction
 from lastword.library.keywords import Fields, Images, Prompt
 from lastword.opening import Source, open_service
 from lastword.runs import BlockingRun
@@ -108,6 +109,37 @@ class Model:
         builder = RequestBuilder(schema, fields)
         running.check_shared(self._service, builder.shared)
         return self._batch(prompts, builder)
+
+    def extract(
+        self,
+        inputs: _Path | Iterable[_Path],
+        schema: _Schema[Any] = None,
+        *,
+        output: _Path | None = None,
+        prompt: str = "",
+        labels: Sequence[str] = (),
+        column: str | None = None,
+        rows: str | None = None,
+        review_below: float | None = None,
+        overwrite: bool = False,
+        **fields: Unpack[Fields],
+    ) -> list[dict[str, Any]]:
+        """A row for each document in these files and folders. The keywords are the flags of `lastword extract`."""
+        extraction = Extraction(
+            [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs),
+            schema,
+            output=output,
+            prompt=prompt,
+            labels=labels,
+            column=column,
+            rows=rows,
+            review_below=review_below,
+            overwrite=overwrite,
+            fields=fields,
+        )
+        with closing(extraction):
+            extraction.run(self._service)
+            return list(extraction.rows())
 
     async def ask_async(
         self, prompt: Prompt, schema: _Schema[T] = None, *, images: Images = (), **fields: Unpack[Fields]
