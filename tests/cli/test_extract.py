@@ -30,11 +30,10 @@ BILL = closed(total={"type": "number"} | QUOTE, day={"type": "string", "format":
 
 @pytest.fixture(scope="module")
 def quoter(tmp_path_factory):
-    """Each document has one amount and one date, so the quotes decide."""
-    table = chain('{"total', '": ', "0") | chain(', "day', '": "', "2") | {"\n": {'{"total': 1}}
-    return tabled(
-        tmp_path_factory.mktemp("model"), table | {digit: {'"}': 0.6, ', "day': 0.4} for digit in "0123456789"}
-    )[0]
+    """It quotes an amount with a dollar sign and a date in November, and otherwise "N/A"."""
+    table = chain('{"total', '": ', "0") | {"N": {"o": 0.9, "/": 0.1}, "o": {"v": 1}}
+    table |= {quote: {"$": 0.6, "N": 0.4} for quote in ('"', ' "')}
+    return tabled(tmp_path_factory.mktemp("model"), table)[0]
 
 
 @pytest.fixture
@@ -64,15 +63,15 @@ def rows_of(path):
 
 
 def bill(amount):
-    return f"Dated 18 November 2009. Total: {amount}"
+    return f"Dated November 18, 2009. Total: ${amount}"
 
 
 def test_a_folder_becomes_a_table_and_a_bad_file_one_row(extract):
-    pdf(Path("in/1.pdf"), ["Dated 18 November 2009", "Total: 1.234,56 EUR"])
+    pdf(Path("in/1.pdf"), ["Dated November 18, 2009", "Total: $1,234.56"])
     docx(Path("in/2.docx"), [bill("-45.99")])
     Path("in/3.pdf").write_bytes(b"%PDF-1.7 damaged")
     scanned_pdf(Path("in/4.pdf"), [bill("7.50")])
-    Path("in/10.txt").write_text(bill("$310.25"))
+    Path("in/10.txt").write_text(bill("310.25"))
     assert extract("--schema bill.json -o in/t.xlsx in") == 1
     head, *rows = openpyxl.load_workbook("in/t.xlsx").active.values
     assert head == ("source", "total", "total.page", "day", "day.page", "review", "error")
@@ -134,7 +133,7 @@ def has_grown(log, since):
 
 
 def test_a_run_that_is_killed_again_and_again_ends_as_one_that_was_left_alone(extract, quoter):
-    Path("in.csv").write_text("text\n" + "".join(f"{bill(f'{number}.25')}\n" for number in range(150)))
+    Path("in.csv").write_text("text\n" + "".join(f'"{bill(number + 0.25)}"\n' for number in range(150)))
     command = "--schema bill.json --column text in.csv -o"
     assert extract(f"{command} alone.csv") == 0
     pick, log = random.Random(0), Path("t.csv.resume-wal")
@@ -155,7 +154,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_one_that_was_left_alone(ex
 
 def test_a_long_document_is_read_in_parts_that_need_invent_nothing(extract, requests):
     pages = ["The tide comes in, and the tide goes out. " * 8] * 20
-    pages[0], pages[19] = "Dated 18 November 2009.", "Total: 99.50"
+    pages[0], pages[19] = "Dated November 18, 2009.", "Total: $99.50"
     Path("in/long.txt").write_text("\f".join(pages))
     assert extract("--schema bill.json --review-below 0 in") == 0
     assert extract.out.splitlines()[1] == "in/long.txt,99.50,20,2009-11-18,1,,"

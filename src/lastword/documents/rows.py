@@ -9,6 +9,7 @@ from lastword.core.errors import SetupError
 from lastword.documents.findings import Found, Node, Path, Result, is_quoted, leaves, plain
 from lastword.schema.places import Place, values_at
 
+Strings = Literal["text", "moments", "numbers"]
 _OURS = ("source", "review", "error")
 _ITEM = 0
 """In a column's path, it stands for any item of the list that gives the rows."""
@@ -16,7 +17,7 @@ _ITEM = 0
 
 class Column(NamedTuple):
     name: str
-    strings_are: Literal["text", "moments", "numbers"] = "text"
+    strings_are: Strings = "text"
 
 
 class Layout:
@@ -65,17 +66,16 @@ class Layout:
         self.columns = [Column("source")]
         for path, name in self._names.items():
             values = values_at(self._root, path)
-            kind = "moments" if values.moment_formats else "numbers" if values.is_number_or_text else "text"
-            self.columns += [
-                Column(name, kind),
-                *([Column(self._page_names[path])] if path in self._page_names else []),
-            ]
+            kind: Strings = "moments" if values.moment_formats else "numbers" if values.is_number_or_text else "text"
+            self.columns.append(Column(name, kind))
+            if path in self._page_names:
+                self.columns.append(Column(self._page_names[path]))
         self.columns += [Column("review"), Column("error")]
 
     def rows(self, source: str, result: Result) -> Iterator[dict[str, Any]]:
         for cells in self._cells(result):
             row: dict[str, Any] = {column.name: None for column in self.columns}
-            doubts = []
+            doubts: list[str] = []
             for path, node in cells.items():
                 if name := self._names.get(path):
                     row[name] = plain(node)

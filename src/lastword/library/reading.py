@@ -63,7 +63,7 @@ class Reader:
     def job(self) -> str:
         """A digest of all that decides the answers, besides the documents."""
         service, facts = self._service, self._service.engine.facts
-        paths = [Path(each) for each in (facts.path, *(adapter.path for adapter in facts.adapters)) if each]
+        paths = [*([Path(facts.path)] if facts.path else []), *(adapter.path for adapter in facts.adapters)]
         files = [
             file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()
         ]
