@@ -311,6 +311,30 @@ def test_a_typed_quote_is_never_a_number_that_the_text_lacks(puppet):
     assert "no span of the messages fits" in server.refusal("It is free.", 422, json_schema=closed(a=amount))
 
 
+@pytest.mark.parametrize(
+    ("tokens", "value", "is_overruled"),
+    [
+        (["5", "301", ".61"], -5301.61, False),
+        (["-", "5", "301", ".61"], -5301.61, False),
+        (["5", "06"], 506, False),
+        (["1", ".23"], 1234.56, False),
+        (["5", "999"], 506, True),
+    ],
+)
+def test_a_typed_quote_is_not_another_span_that_merely_starts_alike(serve, tmp_path, tokens, value, is_overruled):
+    table = chain('{"a', '": ', *tokens, "}") | {quote: {tokens[0].strip("-") or "5": 1} for quote in ('"', ' "')}
+    text = "Order 506. Paid 1.234,56 EUR. Total -£5,301.61"
+    written, field = one_value(serve(tabled(tmp_path, table)[0]), "plain", {"type": "number", "x-quote": True}, text)
+    assert (written, field["overruled"]) == (value, is_overruled)
+
+
+def test_a_typed_quote_keeps_the_space_that_the_model_wrote_before_it(serve, tmp_path):
+    model, _ = tabled(tmp_path, chain('{"a', '":', ' "', "May", " 1, 2020", '"}') | {"1": {'"}': 1}})
+    schema = closed(a=DATE | {"x-quote": True})
+    reply = serve(model).ask("On May 1, 2020.", json_schema=schema, json_whitespace="flexible")
+    assert reply.content == '{"a": "2020-05-01"}'
+
+
 def test_json_is_greedy_unless_a_sampler_is_asked_for(serve, rambler):
     def answers(server, **fields):
         body = {"messages": [{"role": "user", "content": "Go."}], "max_tokens": 30, "reasoning_effort": "none"} | fields

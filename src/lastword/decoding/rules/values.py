@@ -137,8 +137,8 @@ class Values(Rule):
             yield 0
         elif wish.is_refused:
             yield len(self._transcript.allowed_start(text))
-        else:
-            yield from _value_starts(text)
+        elif scanner := self._transcript.scanner:
+            yield from _value_starts(text, scanner)
 
     def _on_refusal(self, site: Site, wish: Wish, before: str, rest: str) -> Action | None:
         if self._may_escape(site, rest) and (rewind := escaped(site.tail, before, rest)):
@@ -155,7 +155,7 @@ class Values(Rule):
             return self._apply(site, Decision(Correction(abridged(self._vocabulary.spelled(wanted)), True)))
         corrector = self._corrector(site, before)
         is_quote = site.values.is_typed_quote and not _NULL.match(written + rest)
-        return Search(self._search(site, corrector.quoted(rejected) if is_quote else corrector.refused(wish)))
+        return Search(self._search(site, corrector.quoted(wish, rejected) if is_quote else corrector.refused(wish)))
 
     def _may_escape(self, site: Site, rest: str) -> bool:
         if site.string is None or site.quote != '"' or self._guards.banned():
@@ -200,14 +200,15 @@ class Values(Rule):
         tail = Tail(transcript, self._floor)
         if text[:1].isdigit() and not scanner.in_string and transcript.steps and transcript.steps[-1].text[-1:] == ",":
             return self._after_a_comma_in_a_list(tail, token, text)
-        for size in _value_starts(text) if scanner.document.compiled.reads_valid_values else ():
+        for size in _value_starts(text, scanner) if scanner.document.compiled.reads_valid_values else ():
             before = tail.text + text[:size]
             if not (site := site_at(tail, before)) or site.start is None or self._is_decided(site):
                 continue
             written = (tail.text + text)[site.start :]
             if site.values.is_typed_quote and _begins_a_typed_quote(site, written):
                 rejected = self._guards.rejected_since(tail.split(before[: site.start])[0])
-                return Search(self._search(site, self._corrector(site, before).quoted(rejected)))
+                wish = Wish(token, is_refused=False)
+                return Search(self._search(site, self._corrector(site, before).quoted(wish, rejected)))
             if site.values.is_number_or_text and (heard := find_value(site, written)):
                 is_text = heard.is_quoted or site.is_element
                 if is_text and not _PLAIN_NUMBER.fullmatch(heard.text):
@@ -284,10 +285,14 @@ class Values(Rule):
         return self._would_lengthen(token)
 
 
-def _value_starts(text: str) -> Iterator[int]:
-    """The places in a token's text at which a value may stand: its start, and after each sign that may precede one."""
-    yield 0
-    yield from (found.end() for found in BEFORE_A_VALUE.finditer(text) if text[found.end() :].strip())
+def _value_starts(text: str, scanner: Scanner) -> Iterator[int]:
+    """The places in a token's text at which a value may stand: its start, and after each sign that may precede one.
+
+    Spaces before a value are the model's layout. If a rewritten value lost them, the model would go on in another.
+    """
+    for start in (0, *(found.end() for found in BEFORE_A_VALUE.finditer(text) if text[found.end() :].strip())):
+        is_layout = text[start:].strip() and not (scanner.in_string or scanner.in_word)
+        yield len(text) - len(text[start:].lstrip(" ")) if is_layout else start
 
 
 def _begins_a_typed_quote(site: Site, written: str) -> bool:

@@ -15,11 +15,12 @@ from lastword.decoding.corrections import Correction
 from lastword.decoding.endings import Endings
 from lastword.decoding.rule import Rewind, Searching, Wish
 from lastword.decoding.searches.values import meanings as read
-from lastword.decoding.searches.values.hearing import Heard, hear, probability, repeats_schema
+from lastword.decoding.searches.values.hearing import Heard, Hearing, hear, probability, repeats_schema
 from lastword.decoding.searches.values.leaving_out import is_optional, leave_out
 from lastword.decoding.searches.values.likeliest import likeliest
 from lastword.decoding.searches.values.meanings import Meaning, Value, as_json
 from lastword.decoding.searches.values.mentions import Mentions
+from lastword.decoding.searches.values.own_span import Readings, own_span
 from lastword.decoding.sites import Site
 from lastword.readings.words import means_none
 from lastword.schema.nearest import broken_rule, nearest_numbers
@@ -246,7 +247,7 @@ class Corrector:
 
     # A typed quote.
 
-    def quoted(self, rejected: Collection[str]) -> Searching[Decision]:
+    def quoted(self, wish: Wish, rejected: Collection[str]) -> Searching[Decision]:
         """The model chooses a span as if it copied a string. A guard has `rejected` some values here, as JSON."""
         site, spans = self._site, self._spans(rejected)
         choices = [
@@ -266,29 +267,44 @@ class Corrector:
             opening = f'{stripped} "'
         shares = yield from likeliest(site.tail, opening, choices, self._enders(site.quote), is_whole=False)
         best = shares.index(max(shares))
-        if best == len(spans):
+        chosen = None if best == len(spans) else list(spans)[best]
+        heard, own = yield from self._own_span(wish, spans, chosen)
+        if not (group := own or chosen):
             correction = Correction(None, is_overruled=False, p=shares[best])
             return (yield from self._absent(correction)) or Decision(Correction(None, is_overruled=True))
-        group, texts = list(spans.items())[best]
+        texts = spans[group]
         places = (
             self._mentions.numbers | self._mentions.moments if self._values.moment_formats else self._mentions.numbers
         )
         sources = _outermost(source for text in texts for source in places[text])
-        wanted = max(texts, key=len)
-        correction = Correction(wanted, is_overruled=False, p=shares[best], sources=sources)
+        p = shares[best] if group == chosen else heard.p
+        correction = Correction(max(texts, key=len), is_overruled=False, p=p, sources=sources)
+        if not own and heard.heard and re.search(r"\d", heard.heard.text):
+            correction.wanted, correction.is_overruled, correction.p = self._spelled(heard.heard.text), True, heard.p
         if decision := (yield from self._one_of(list(group), correction)):
             return decision
         correction.is_overruled, correction.sources = True, ()
         return (yield from self._absent(correction)) or (yield from self._nearest(list(group), correction))
 
-    def _spans(self, rejected: Collection[str]) -> dict[tuple[Meaning, ...], list[str]]:
+    def _own_span(
+        self, wish: Wish, spans: dict[Readings, list[str]], chosen: Readings | None
+    ) -> Searching[tuple[Hearing, Readings | None]]:
+        """The chosen span is the draft, so a model that means it takes one pass."""
+        texts = [as_json(chosen[0].spellings[0]), *map(as_json, spans[chosen])] if chosen else []
+        hearing = yield from hear(self._site, wish, [self._lead + text for text in texts])
+        if not (heard := hearing.heard):
+            return hearing, None
+        readings = [meaning for group in self._meanings(heard) for meaning in group if meaning.fact is not None]
+        return hearing, own_span(heard.text, readings, spans, chosen)
+
+    def _spans(self, rejected: Collection[str]) -> dict[Readings, list[str]]:
         """The spans of the right type, by their readings. A call has to do with those that are valid."""
         mentions, values = self._mentions, self._values
         found = [
             (text, read.numbers(text, mentions.decimal_comma)) for text in mentions.numbers if values.types & NUMBERS
         ]
         found += [(text, read.moments(text, values)) for text in (mentions.moments if values.moment_formats else ())]
-        spans: dict[tuple[Meaning, ...], list[str]] = {}
+        spans: dict[Readings, list[str]] = {}
         for text, group in found:
             spellings = [value for meaning in group for value in meaning.spellings]
             is_usable = self._site.call is None or any(map(self._accepts, spellings))

@@ -123,8 +123,11 @@ def value_after(site: Site, tokens: Sequence[int]) -> Heard | None:
     return find_value(site, text_after(site, tokens)[site.start :], tokens[-1] in site.tail.transcript.task.ends)
 
 
-def hear(site: Site, wish: Wish) -> Searching[Hearing]:
-    """The turn so far is the model's own, so the branch only has to go on from the refused token."""
+def hear(site: Site, wish: Wish, guesses: Sequence[str] = ()) -> Searching[Hearing]:
+    """The turn so far is the model's own, so the branch only has to go on from the refused token.
+
+    `guesses` are what the tail's text may come to.
+    """
     transcript = site.tail.transcript
     tokens, logprobs = (wish.token,), [wish.logprob]
 
@@ -136,7 +139,10 @@ def hear(site: Site, wish: Wish) -> Searching[Hearing]:
 
     written: Sequence[int] = tokens
     if not is_over(tokens) and len(transcript.tokens) + 1 < transcript.task.context_size:
-        [outcome] = yield [Branch(len(transcript), tokens, Write(is_over, least_logprob=_BABBLE))]
+        begun = text_after(site, tokens)
+        rest = next((guess[len(begun) :] for guess in guesses if guess.startswith(begun)), "")
+        draft = tuple(transcript.plan.vocabulary.encode(rest.removesuffix('"')))
+        [outcome] = yield [Branch(len(transcript), tokens, Write(is_over, draft=draft, least_logprob=_BABBLE))]
         written, logprobs = outcome.tokens, [*logprobs, *outcome.logprobs]
     heard = value_after(site, written)
     if heard and SURROGATE.search(heard.text):
