@@ -277,7 +277,8 @@ class Corrector:
             self._mentions.numbers | self._mentions.moments if self._values.moment_formats else self._mentions.numbers
         )
         sources = _outermost(source for text in texts for source in places[text])
-        p = shares[best] if group == chosen else heard.p
+        p = shares[list(spans).index(group)]
+        p = p if group == chosen else (p + heard.p) / 2  # The model has given two answers.
         correction = Correction(max(texts, key=len), is_overruled=False, p=p, sources=sources)
         if not own and heard.heard and re.search(r"\d", heard.heard.text):
             correction.wanted, correction.is_overruled, correction.p = self._spelled(heard.heard.text), True, heard.p

@@ -1,7 +1,7 @@
 """Check a typed quote against the value that the model writes with no mask.
 
-The choice among spans goes by their first tokens alone. So a model that means `5301.61`, where the text has `-£5,301.61`,
-would get any other span that starts with a 5.
+The choice among spans goes by their first tokens alone. So a model that means `5301.61`, where the text has
+`-£5,301.61`, would get any other span that starts with a 5.
 """
 
 from __future__ import annotations
