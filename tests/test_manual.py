@@ -81,6 +81,7 @@ def cut_and_closed(printed, shown):
 
 CHECKS = {
     ("README", "A fact, kept"): same,
+    ("README", "A folder in, a table out"): same,
     ("guide", "A 422"): same,
     ("guide", "Extract from many documents"): same,
     ("guide", "Classify, and review the doubtful cases"): both_match(
@@ -146,8 +147,8 @@ def selected(reply, selector):
 
 @pytest.fixture(scope="module")
 def started(run, trained):
-    """The first example of a page makes what later ones use: `person.json`, and `model`."""
-    firsts = [("guide", "Extract from many documents"), ("python", "The Python API")]
+    """These make files or names, such as `person.json` and `model`, that later examples use."""
+    firsts = [("guide", "Extract from many documents"), ("python", "`lastword run`"), ("python", "The Python API")]
     return {place: run(EXAMPLES[place], trained.url) for place in firsts}
 
 
