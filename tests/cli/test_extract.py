@@ -182,6 +182,16 @@ def test_an_answer_that_the_limit_ends_keeps_its_values_and_says_so(extract, tmp
     assert "token limit" in row["error"]
 
 
+@pytest.mark.parametrize("flags", ["", "--reasoning-format none"])
+def test_a_model_may_think_before_its_row(extract, tmp_path, flags):
+    model = scripted(
+        tmp_path, "qwen3", ["<think>", "\n", "High water.", "\n", "</think>", "\n\n", '{"label": "', "flood", '"}']
+    )
+    Path("in/a.txt").write_text("The tide is in.")
+    assert extract(f"--labels ebb,flood {flags} in", model) == 0
+    assert extract.out.splitlines() == ["source,label,review,error", "in/a.txt,flood,,"]
+
+
 def test_a_scan_goes_to_a_model_that_sees(extract, requests, tmp_path):
     model, projector = random_model(tmp_path, "qwen35", "qwen3.5"), random_projector(tmp_path, "qwen35")
     Path("a.json").write_text(json.dumps(closed(a={"enum": ["x", "y"], "type": "string"} | QUOTE)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -102,7 +103,10 @@ class Extraction:
         if asks_for_odds and not service.engine.gives_logits:
             raise RequestError("review_below: it needs the model's logits, which a remote engine does not give")
         closes: Fields = {} if "on_length" in service.defaults.model_fields_set else {"on_length": "close"}
-        return RequestBuilder(self._given_schema, {**closes, **self._fields, "confidence": asks_for_odds})
+        builder = RequestBuilder(self._given_schema, {**closes, **self._fields, "confidence": asks_for_odds})
+        options = builder.shared.options.model_copy(update={"reasoning_format": "auto"})  # Reasoning is never a cell.
+        builder.shared = replace(builder.shared, options=options)
+        return builder
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for source, result in self._record.results():
