@@ -1,3 +1,4 @@
+import logging
 import os
 import re
 from contextlib import ExitStack, closing
@@ -65,3 +66,11 @@ def puppet(serve, tmp_path):
         return serve(scripted(tmp_path, family, script, likes=likes, habit=habit), **options)
 
     return start
+
+
+@pytest.fixture(autouse=True)
+def same_logging():
+    """A command that runs in this process sets the log's level, which would hide records from later tests."""
+    logger = logging.getLogger("lastword")
+    yield
+    logger.setLevel(logging.NOTSET)
