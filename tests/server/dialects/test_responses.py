@@ -130,9 +130,7 @@ def test_a_request_in_the_shape_that_codex_sends(talker):
     assert response["output"][-1]["content"][0]["text"] == ANSWER
     assert in_order(prompts[0], "Write code.", "Permissions.", "Things overhead.", "Tides?", "[image left out]")
     assert prompts[0].count('"name": "sky__moon"') == 2
-    assert [note.partition(":")[0] for note in response["lastword"]["notes"]] == [
-        *("tools[2]", "input[5].output[0]", "model")
-    ]
+    assert [note.partition(":")[0] for note in response["lastword"]["notes"]] == ["tools[2]", "input[5].output[0]"]
 
 
 def test_a_call_comes_back_in_its_namespace(talker):
