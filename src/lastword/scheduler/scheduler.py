@@ -149,11 +149,13 @@ class Scheduler:
         for sequence in [each for each in self._running if each.slot.id in error.lost and each not in own]:
             self._attempt(sequence, sequence.start_over)
         emptied = [self._slots.all[each] for each in error.lost if each < len(self._slots.all)]
-        for slot in {*emptied, *(sequence.slot for sequence in own)}:
+        cleared = list({*emptied, *(sequence.slot for sequence in own)})
+        for slot in cleared:
             self._slots.clear(slot)
-        if self._backend.launch([Run(slot.id, 0, [0], [0])]):
+        trial = cleared[-1].id
+        if self._backend.launch([Run(trial, 0, [0], [0])]):
             self._backend.collect()
-        self._backend.clear(slot.id)
+        self._backend.clear(trial)
         for sequence in own:
             sequence.leave_inline()
             self._fail(sequence, error)

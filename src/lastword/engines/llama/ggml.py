@@ -44,6 +44,8 @@ device_memory = _bound(_BASE, "ggml_backend_dev_memory", None, c_void_p, POINTER
 device_back_end = _bound(_BASE, "ggml_backend_dev_backend_reg", c_void_p, c_void_p)
 device_buffer_type = _bound(_BASE, "ggml_backend_dev_buffer_type", c_void_p, c_void_p)
 buffer_type_name = _bound(_BASE, "ggml_backend_buft_name", c_char_p, c_void_p)
+buffer_type_device = _bound(_BASE, "ggml_backend_buft_get_device", c_void_p, c_void_p)
+buffer_type_is_host = _bound(_BASE, "ggml_backend_buft_is_host", c_bool, c_void_p)
 
 open_file = _bound(_BASE, "gguf_init_from_file", c_void_p, c_char_p, FileParameters)
 close_file = _bound(_BASE, "gguf_free", None, c_void_p)

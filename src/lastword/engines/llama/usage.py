@@ -66,9 +66,6 @@ _breakdown = bound(
     Map,
     c_void_p,
 )
-_BASE = load_shared_library("ggml-base", ggml.LIBRARY_FOLDER)
-_buffer_device = ctypes.CFUNCTYPE(c_void_p, c_void_p)(("ggml_backend_buft_get_device", _BASE))
-_is_host = ctypes.CFUNCTYPE(ctypes.c_bool, c_void_p)(("ggml_backend_buft_is_host", _BASE))
 
 
 def place(device: int | None) -> str:
@@ -80,7 +77,7 @@ def of_context(context: Any, num_devices: int, with_weights: bool = True) -> Cou
     """The bytes of its caches and work buffers, and of its model's weights, by `place`."""
     used: Counter[str] = Counter()
     for buffer, weights, caches, work in _breakdown(context).items(4):
-        device = None if _is_host(buffer) else _buffer_device(buffer)
+        device = None if ggml.buffer_type_is_host(buffer) else ggml.buffer_type_device(buffer)
         copies = num_devices if device and ggml.device_type(device) == _GROUP_KIND else 1
         used[place(device)] += weights * with_weights + caches + work * copies
     return used
